@@ -1,0 +1,27 @@
+"""Publish small-area statistics under differential privacy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tallyveil.errors import InputError
+
+if TYPE_CHECKING:
+    from tallyveil.pipeline.budget import budget
+    from tallyveil.pipeline.check import check
+    from tallyveil.pipeline.demo import demo
+    from tallyveil.pipeline.release import release
+    from tallyveil.pipeline.tabulate import tabulate
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "budget", "check", "demo", "release", "tabulate"]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use: Numba and Polars take a second to import, and `--help` needs neither.
+    if name in __all__:
+        return getattr(import_module(f"tallyveil.pipeline.{name}"), name)
+    raise AttributeError(f"module 'tallyveil' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

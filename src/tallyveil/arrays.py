@@ -1,0 +1,27 @@
+"""Names for the array types that pass between packages."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Bools: TypeAlias = NDArray[np.bool_]
+
+# A row for each area and a column for each cell. Only non-zero counts are stored.
+Histograms: TypeAlias = "csr_array[np.int64, tuple[int, int]]"
+
+
+def histograms(areas: Ints, cells: Ints, counts: Ints, shape: tuple[int, int]) -> Histograms:
+    """Add up (area, cell, count) triples."""
+    result = coo_array((counts, (areas, cells)), shape=shape).tocsr()
+    result.eliminate_zeros()
+    return result
+
+
+def membership(group_of: Ints, groups: int) -> Histograms:
+    """A row for each item, with a 1 in the column of its group."""
+    items = len(group_of)
+    return csr_array((np.ones(items, np.int64), group_of, np.arange(items + 1)), shape=(items, groups))

@@ -1,0 +1,18 @@
+"""Errors that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message says where, what, and what to do."""
+
+
+def suggestion(given: object, known: Iterable[object]) -> str:
+    """The nearest known name, as a sentence to end a message with."""
+    names = {str(name).casefold(): str(name) for name in known}
+    if nearest := get_close_matches(str(given).casefold(), names, n=1, cutoff=0.6):
+        return f' Did you mean "{names[nearest[0]]}"?'
+    if 0 < len(names) <= 12:
+        return " The choices are " + ", ".join(f'"{name}"' for name in names.values()) + "."
+    return ""

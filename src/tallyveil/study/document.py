@@ -1,0 +1,77 @@
+"""The text of a study file, and the line on which each setting stands."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tallyveil.errors import InputError
+from tallyveil.study.text import read_text
+
+StudySource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    folder: Path
+    data: Mapping[str, Any]
+    text: str = ""
+
+    def place(self, *keys: str | int) -> str:
+        """Where a setting stands, as "study.toml, line 12". A missing key is placed at its section."""
+        while keys and not _holds(self.data, keys):
+            keys = keys[:-1]
+        if not keys:
+            return self.name
+        if not self.text:
+            return f"{self.name}, {'.'.join(map(str, keys))}"
+        return f"{self.name}, line {_line_of(self.text, keys)}"
+
+    @contextmanager
+    def at(self, *keys: str | int) -> Iterator[None]:
+        """Blame this setting for any bad input found inside the block."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.place(*keys)}: {error}") from None
+
+
+def open_document(source: StudySource) -> Document:
+    if isinstance(source, Mapping):
+        return Document("the study", Path(), source)
+    path = Path(source)
+    if path.is_dir():
+        path /= "study.toml"
+    text = read_text(path)
+    try:
+        return Document(path.name, path.parent, tomllib.loads(text), text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path.name} is not valid TOML: {error}.") from None
+
+
+def _holds(data: Any, keys: tuple[str | int, ...]) -> bool:
+    try:
+        for key in keys:
+            data = data[key]
+    except (KeyError, IndexError, TypeError):
+        return False
+    return True
+
+
+def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
+    """The line after the longest opening of the file that parses without the setting."""
+    lines = text.split("\n")
+    without = 0
+    for length in range(1, len(lines) + 1):
+        try:
+            opening = tomllib.loads("\n".join(lines[:length]))
+        except tomllib.TOMLDecodeError:
+            continue  # inside a value that spans lines
+        if _holds(opening, keys):
+            break
+        without = length
+    return without + 1

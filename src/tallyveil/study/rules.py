@@ -1,0 +1,77 @@
+"""What every release must satisfy: exact tables, impossible cells and bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Bools, Floats, Histograms, Ints
+from tallyveil.errors import InputError
+from tallyveil.study.document import Document
+from tallyveil.study.schema import Schema, Table, crossed
+from tallyveil.study.settings import BoundSettings, Settings, Where
+
+
+@dataclass(frozen=True)
+class Exact:
+    depth: int
+    table: Table
+
+
+@dataclass(frozen=True)
+class Bound:
+    """In each leaf, the count of `cells` lies from `lower` to `upper`, which may be infinite."""
+
+    cells: Bools
+    lower: Floats
+    upper: Floats
+
+    def broken_in(self, leaves: Histograms) -> Ints:
+        count = leaves @ self.cells.astype(np.int64)
+        return np.flatnonzero((count < self.lower) | (count > self.upper))
+
+
+@dataclass(frozen=True)
+class Rules:
+    exact: tuple[Exact, ...]
+    possible: Bools
+    bounds: tuple[Bound, ...]
+
+    def bound_classes(self) -> tuple[Ints, Bools]:
+        """Group the possible cells by the bounds on them: each one's class, and which [bound, class] go together."""
+        covered = np.array([bound.cells for bound in self.bounds], bool).reshape(-1, len(self.possible))
+        covered = covered[:, self.possible]
+        classes = crossed([np.zeros(covered.shape[1], np.int64), *covered.astype(np.int64)])
+        return classes, covered[:, np.unique(classes, return_index=True)[1]]
+
+
+def possible_cells(document: Document, settings: Settings, schema: Schema) -> Bools:
+    possible = np.ones(schema.size, bool)
+    for number, rule in enumerate(settings.impossible):
+        with document.at("impossible", number):
+            possible &= ~schema.where(rule.where)
+            if not possible.any():
+                raise InputError("the [[impossible]] rules contradict each other: they leave no possible cell.")
+    return possible
+
+
+def make_bound(rule: BoundSettings, schema: Schema, possible: Bools, areas: pl.DataFrame) -> Bound:
+    per = areas[rule.per].to_numpy().astype(float) if rule.per else np.ones(len(areas))
+    cells = schema.where(rule.where) & possible
+    if rule.min and per.any() and not cells.any():
+        raise InputError("the rules contradict each other: this bound needs people where [[impossible]] allows none.")
+    upper = np.where(per > 0, np.inf, 0.0) if rule.max is None else per * rule.max
+    return Bound(cells, per * rule.min, upper)
+
+
+def describe_where(condition: Where) -> str:
+    clauses = (f"{name} is " + " or ".join(f'"{value}"' for value in values) for name, values in condition.items())
+    return "people whose " + " and ".join(clauses) if condition else "people"
+
+
+def describe_bound(rule: BoundSettings) -> str:
+    limits = [f"at least {rule.min}"] * (rule.min > 0) + [f"at most {rule.max}"] * (rule.max is not None)
+    parts = [" and ".join(limits) + (f" times {rule.per}" if rule.per else "")] if limits else []
+    if rule.per:
+        parts.append(f"0 where {rule.per} is 0")
+    return f"the count of {describe_where(rule.where)} is {', and '.join(parts) or 'not limited'}"

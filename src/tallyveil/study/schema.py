@@ -1,0 +1,179 @@
+"""Attributes, recodes and tables.
+
+A *cell* is one combination of all the attributes' values, numbered in row-major order.
+A table groups the cells, so every record falls in exactly one cell of every table.
+"""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Bools, Ints
+from tallyveil.errors import InputError, suggestion
+from tallyveil.study.settings import MAX_CELLS, RecodeSettings, Where
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An attribute, or a recode of one."""
+
+    name: str
+    labels: tuple[str | int, ...] = field(compare=False)
+    axis: int = field(compare=False)
+    label_of_value: Ints = field(compare=False)
+
+    @cached_property
+    def series(self) -> pl.Series:
+        """The labels as declared: integers if all of them are, and otherwise text."""
+        if all(isinstance(label, int) for label in self.labels):
+            return pl.Series(self.name, self.labels, pl.Int64)
+        return pl.Series(self.name, [str(label) for label in self.labels], pl.String)
+
+    def positions(self, labels: Sequence[str | int]) -> list[int]:
+        position = {str(label): number for number, label in enumerate(self.labels)}
+        for label in labels:
+            if str(label) not in position:
+                raise InputError(f'"{label}" is not a value of {self.name}.{suggestion(label, self.labels)}')
+        return [position[str(label)] for label in labels]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str = field(compare=False)
+    variables: tuple[Variable, ...] = field(compare=False)
+    # "sex*age" and "age*sex" are one table.
+    crossed: frozenset[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "crossed", frozenset(variable.name for variable in self.variables))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(variable.labels) for variable in self.variables)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def involves(self, axis: int) -> bool:
+        return any(variable.axis == axis for variable in self.variables)
+
+    def labels(self, cells: Ints) -> list[pl.Series]:
+        """A column for each variable, naming these cells of the table."""
+        positions = np.unravel_index(cells, self.shape) if self.variables else ()
+        return [variable.series.gather(at) for variable, at in zip(self.variables, positions, strict=True)]
+
+
+@dataclass(frozen=True)
+class Schema:
+    attributes: tuple[Variable, ...]
+    recodes: tuple[Variable, ...] = ()
+
+    @cached_property
+    def detailed(self) -> Table:
+        return Table("detailed", self.attributes)
+
+    @property
+    def size(self) -> int:
+        return self.detailed.size
+
+    def variable(self, name: str) -> Variable:
+        known = {variable.name: variable for variable in self.attributes + self.recodes}
+        if name not in known:
+            raise InputError(f'"{name}" is not an attribute or a recode.{suggestion(name, known)}')
+        return known[name]
+
+    def table(self, name: str) -> Table:
+        """The table called `total`, `detailed`, or by its variables joined with `*`."""
+        if name == "detailed":
+            return self.detailed
+        parts = [] if name == "total" else [part.strip() for part in name.split("*")]
+        if len(set(parts)) < len(parts):
+            raise InputError(f'the table "{name}" names an attribute twice.')
+        table = Table("*".join(parts) or "total", tuple(map(self.variable, parts)))
+        if table.size > MAX_CELLS:
+            raise InputError(f'the table "{name}" has {table.size:,} cells. The limit is {MAX_CELLS:,}.')
+        return table
+
+    def grouping(self, table: Table) -> Ints:
+        """The table's cell for each cell."""
+        group = np.zeros([1] * len(self.attributes), np.int64)
+        for variable in table.variables:
+            group = group * len(variable.labels) + self._along_axis(variable)
+        return np.broadcast_to(group, self.detailed.shape).flatten()
+
+    def where(self, condition: Where) -> Bools:
+        """Which cells meet the condition."""
+        meets = np.ones(self.detailed.shape, bool)
+        for name, labels in condition.items():
+            variable = self.variable(name)
+            meets &= np.isin(self._along_axis(variable), variable.positions(labels))
+        return meets.ravel()
+
+    def _along_axis(self, variable: Variable) -> Ints:
+        shape = [-1 if axis == variable.axis else 1 for axis in range(len(self.attributes))]
+        return variable.label_of_value.reshape(shape)
+
+
+def refines(fine: Ints, coarse: Ints) -> bool:
+    """Whether each group of `fine` lies inside one group of `coarse`."""
+    coarse_of_fine = np.zeros(fine.max() + 1, np.int64)
+    coarse_of_fine[fine] = coarse
+    return bool(np.array_equal(coarse_of_fine[fine], coarse))
+
+
+def crossed(groupings: Sequence[Ints]) -> Ints:
+    """The coarsest grouping that refines them all, numbered from 0 with no gaps."""
+    group = np.zeros_like(groupings[0])
+    for other in groupings:
+        group = np.unique(group * (other.max() + 1) + other, return_inverse=True)[1]
+    return group
+
+
+def attribute(name: str, axis: int, values: Sequence[str | int]) -> Variable:
+    label, times = Counter(map(str, values)).most_common(1)[0]
+    if times > 1:
+        raise InputError(f'{name} lists "{label}" more than once.')
+    return Variable(name, tuple(values), axis, np.arange(len(values)))
+
+
+def recode(name: str, source: Variable, settings: RecodeSettings) -> Variable:
+    if settings.starts is not None:
+        labels, groups = list[str | int](settings.starts), _bins(source, settings.starts)
+    else:
+        labels, groups = _groups(source, settings)
+    return Variable(name, tuple(labels), source.axis, groups)
+
+
+def _bins(source: Variable, starts: list[int]) -> Ints:
+    try:
+        values = [int(label) for label in source.labels]
+    except ValueError:
+        raise InputError(f"starts needs whole numbers, and {source.name} has other values. Use groups.") from None
+    if min(values) < starts[0]:
+        raise InputError(f"the first bin starts at {starts[0]}, which leaves out {source.name} {min(values)}.")
+    return np.array([bisect_right(starts, value) - 1 for value in values])
+
+
+def _groups(source: Variable, settings: RecodeSettings) -> tuple[list[str | int], Ints]:
+    labels: list[str | int] = []
+    group = np.full(len(source.labels), -1)
+    for label, values in (settings.groups or {}).items():
+        members = source.positions(values)
+        if taken := [member for member in members if group[member] >= 0]:
+            raise InputError(f'"{source.labels[taken[0]]}" is in both "{labels[group[taken[0]]]}" and "{label}".')
+        group[members] = len(labels)
+        labels.append(label)
+    if (group < 0).any():
+        if settings.rest is None:
+            raise InputError(f'"{source.labels[group.argmin()]}" is in no group. Add it to one, or set rest.')
+        if str(settings.rest) not in labels:
+            labels.append(str(settings.rest))
+        group[group < 0] = labels.index(str(settings.rest))
+    return labels, group

@@ -1,0 +1,214 @@
+"""The keys of a study file and their types. What they refer to is checked in `study.py`."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from tallyveil.errors import InputError, suggestion
+from tallyveil.study.document import Document
+
+STUDY_FORMAT = 1
+MAX_CELLS = 20_000_000
+
+
+def _fraction(given: object) -> Fraction:
+    """A number exactly as it was written: 0.1 is one tenth, not the nearest float."""
+    try:
+        amount = Fraction(str(given).replace(" ", ""))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f'{given!r} is not a number or a fraction such as "1/3"') from None
+    if amount < 0:
+        raise ValueError("it cannot be negative")
+    return amount
+
+
+def _value(given: object) -> str | int:
+    if isinstance(given, bool) or not isinstance(given, str | int):
+        raise ValueError(f"{given!r} is neither text nor a whole number. Put it in quotes")
+    if isinstance(given, str) and (not given or given != given.strip()):
+        raise ValueError(f'"{given}" is blank, or starts or ends with a space')
+    return given
+
+
+def _listed(given: object) -> object:
+    return given if isinstance(given, list | tuple | range) else [given]
+
+
+def _spelled_out(given: object) -> object:
+    if not isinstance(given, dict):
+        return given
+    span = Span.model_validate(given)
+    if not 0 <= span.to - span.start < MAX_CELLS:
+        raise ValueError(f"from {span.start} to {span.to} must run upward, over at most {MAX_CELLS:,} values")
+    return list(range(span.start, span.to + 1))
+
+
+Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(str)]
+Value = Annotated[str | int, PlainValidator(_value)]
+Values = Annotated[list[Value], BeforeValidator(_listed), BeforeValidator(_spelled_out), Field(min_length=1)]
+Where = dict[str, Values]
+Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                hint = suggestion(key, known)
+                raise PydanticCustomError("unknown", '"{key}" is not a known key.{hint}', {"key": key, "hint": hint})
+        return given
+
+
+class Span(Section):
+    start: int = Field(alias="from", strict=True)
+    to: int = Field(strict=True)
+
+
+class AreaSettings(Section):
+    file: str | None = None
+    levels: list[str] = Field(min_length=1)
+    overlays: list[str] = []
+    size: str | None = None
+
+
+class RecordSettings(Section):
+    file: str | None = None
+    count: str | None = None
+    dataset: str | None = None
+
+
+class RecodeSettings(Section):
+    of: str
+    groups: dict[str, Values] | None = None
+    rest: Value | None = None
+    starts: list[int] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.groups is None) == (self.starts is None) or (self.starts and self.rest is not None):
+            raise ValueError("give either groups (with rest, if you like) or starts")
+        if self.starts and self.starts != sorted(set(self.starts)):
+            raise ValueError("starts must rise")
+        return self
+
+
+class PrivacySettings(Section):
+    rho: Amount | None = None
+    epsilon: Amount | None = None
+    delta: Amount | None = None
+    neighbours: Literal["replace", "add-remove"] = "replace"
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.rho is None) == (self.epsilon is None):
+            raise ValueError("give either rho or epsilon")
+        if not 1e-30 <= (self.rho or self.epsilon or 0) <= 1e30:
+            raise ValueError("the budget must be above 0 (from 1e-30 to 1e30)")
+        if self.delta is not None and not 1e-300 <= self.delta < 1:
+            raise ValueError("delta must be above 0 and below 1. For pure DP, give epsilon alone")
+        return self
+
+
+class ExactSettings(Section):
+    level: str
+    table: str
+
+
+class ImpossibleSettings(Section):
+    where: Where = Field(min_length=1)
+
+
+class BoundSettings(Section):
+    where: Where = {}
+    per: str | None = None
+    min: Multiple = 0
+    max: Multiple | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max is not None and self.min > self.max:
+            raise ValueError(f"the rule contradicts itself: min is {self.min} but max is {self.max}")
+        return self
+
+
+class PublishSettings(Section):
+    tables: list[str] = []
+    areas: list[str] = []
+
+
+class RoleSettings(Section):
+    ordered: Annotated[list[str], BeforeValidator(_listed)] = []
+    sex: str | None = None
+    group: str | None = None
+    known: Annotated[list[str], BeforeValidator(_listed)] = []
+    sensitive: Annotated[list[str], BeforeValidator(_listed)] = []
+    household: str | None = None
+    names: dict[str, str] = {}
+
+
+class MeasureSettings(Section):
+    share: Amount
+    tables: dict[str, Amount] = {}
+
+    @model_validator(mode="after")
+    def _spends_its_share(self) -> Self:
+        if self.share and not any(self.tables.values()):
+            raise ValueError("a level with a share needs a table with a weight above 0")
+        return self
+
+
+class Settings(Section):
+    format: int = STUDY_FORMAT
+    title: str | None = None
+    areas: AreaSettings
+    records: RecordSettings = RecordSettings()
+    attributes: dict[str, Annotated[list[Value], BeforeValidator(_spelled_out), Field(min_length=1)]] = Field(
+        min_length=1
+    )
+    recodes: dict[str, RecodeSettings] = {}
+    privacy: PrivacySettings
+    exact: list[ExactSettings] = []
+    impossible: list[ImpossibleSettings] = []
+    bounds: list[BoundSettings] = []
+    publish: PublishSettings = PublishSettings()
+    roles: RoleSettings = RoleSettings()
+    measure: dict[str, MeasureSettings] = {}
+
+
+def parse_settings(document: Document) -> Settings:
+    if (version := document.data.get("format", STUDY_FORMAT)) != STUDY_FORMAT:
+        raise InputError(
+            f"{document.place('format')}: the study is in format {version!r}, and this tallyveil reads "
+            f"format {STUDY_FORMAT}. Upgrade tallyveil."
+        )
+    try:
+        return Settings.model_validate(dict(document.data))
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(document, detail) for detail in error.errors()[:5])) from None
+
+
+def _explain(document: Document, detail: ErrorDetails) -> str:
+    keys = detail["loc"]
+    if detail["type"] == "unknown":
+        return f"{document.place(*keys, detail['ctx']['key'])}: {detail['msg']}"
+    name = ".".join(key for key in keys if isinstance(key, str))
+    cause = {"missing": "this is missing", "model_type": "this should be a section"}.get(
+        detail["type"], detail["msg"].removeprefix("Value error, ")
+    )
+    return f"{document.place(*keys)}: {name}: {cause}."
