@@ -1,0 +1,1 @@
+"""Noise, budgets and the ledger. Every privacy claim rests on this package: see docs/privacy.md."""

@@ -1,0 +1,106 @@
+"""Budgets: the noise that they buy, how they add up, and what they guarantee."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal
+
+from tallyveil.privacy.noise import Noise
+from tallyveil.study.settings import PrivacySettings
+
+DEFAULT_DELTA = Fraction(1, 10**10)
+
+# The conversions below use floats. This margin is far above their rounding error, and on the safe side.
+SAFETY = 1e-12
+
+
+@dataclass(frozen=True)
+class Budget:
+    unit: Literal["epsilon", "rho"]  # pure DP or zCDP
+    amount: Fraction
+    neighbours: Literal["replace", "add-remove"]
+    delta: Fraction = DEFAULT_DELTA  # at which a rho is reported as an epsilon
+
+    @classmethod
+    def declared(cls, privacy: PrivacySettings) -> "Budget":
+        if privacy.epsilon is None:
+            return cls("rho", privacy.rho or Fraction(0), privacy.neighbours, privacy.delta or DEFAULT_DELTA)
+        if privacy.delta is None:
+            return cls("epsilon", privacy.epsilon, privacy.neighbours)
+        return cls("rho", rho_for(privacy.epsilon, privacy.delta), privacy.neighbours, privacy.delta)
+
+    def part(self, share: Fraction) -> "Budget":
+        return replace(self, amount=self.amount * share)
+
+    def noise(self) -> Noise:
+        """The noise for each cell of one table, over areas that do not overlap.
+
+        Adding a record moves one cell by 1, and replacing a record moves two. Moving a cell costs
+        1 / scale in pure DP, and 1 / (2 sigma^2) in zCDP (Canonne, Kamath and Steinke, arXiv 2004.00010).
+        """
+        cost_of_a_cell = self.amount / (2 if self.neighbours == "replace" else 1)
+        if self.unit == "epsilon":
+            return Noise.geometric(1 / cost_of_a_cell)
+        return Noise.gaussian(1 / (2 * cost_of_a_cell))
+
+    def guarantee(self) -> dict[str, Any]:
+        pure = self.unit == "epsilon"
+        return {
+            "definition": "pure" if pure else "zcdp",
+            "neighbours": self.neighbours,
+            "rho": None if pure else float(self.amount),
+            "epsilon": float(self.amount) if pure else epsilon_for(self.amount, self.delta),
+            "delta": 0.0 if pure else float(self.delta),
+        }
+
+
+def compose(budgets: Sequence[Budget]) -> Budget:
+    """What several releases of one data set guarantee together, reported at the last one's delta.
+
+    A replacement is a removal and an addition, which doubles an epsilon and quadruples a rho.
+    Pure epsilon-DP implies (epsilon^2 / 2)-zCDP. Neither conversion holds the other way.
+    """
+    total = replace(
+        budgets[-1],
+        unit="rho" if any(budget.unit == "rho" for budget in budgets) else "epsilon",
+        neighbours="replace" if any(budget.neighbours == "replace" for budget in budgets) else "add-remove",
+    )
+
+    def converted(budget: Budget) -> Fraction:
+        steps = 1 if budget.neighbours == total.neighbours else 2
+        if budget.unit == "rho":
+            return budget.amount * steps**2
+        return budget.amount * steps if total.unit == "epsilon" else (budget.amount * steps) ** 2 / 2
+
+    return replace(total, amount=sum(map(converted, budgets), Fraction(0)))
+
+
+def epsilon_for(rho: Fraction, delta: Fraction) -> float:
+    """The tight conversion of rho-zCDP to (epsilon, delta)-DP (arXiv 2004.00010).
+
+    epsilon = min over a > 1 of  a rho + ln(1 - 1/a) + (ln(1/delta) - ln a) / (a - 1).
+    Every a gives a true bound. The least is where rho (a - 1)^2 = ln(1/delta) - ln a.
+    """
+    if not rho:
+        return 0.0
+    size, surprise = float(rho), -math.log(delta)
+    excess = _largest(lambda excess: size * excess**2 <= surprise - math.log1p(excess))  # a - 1
+    terms = ((1 + excess) * size, -math.log1p(1 / excess), surprise / excess, -math.log1p(excess) / excess)
+    return max(0.0, sum(terms) + SAFETY * sum(map(abs, terms)))
+
+
+def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
+    """The largest rho that gives (epsilon, delta)-DP, rounded down to ten digits."""
+    rho = Fraction(_largest(lambda rho: epsilon_for(Fraction(rho), delta) <= epsilon))
+    grid = Fraction(10) ** (math.floor(math.log10(rho)) - 9)
+    return rho // grid * grid
+
+
+def _largest(holds: Callable[[float], bool]) -> float:
+    """The largest positive number for which a condition holds, if it holds for all smaller ones."""
+    low, high = 1e-100, 1e100
+    for _ in range(64):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

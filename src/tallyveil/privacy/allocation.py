@@ -1,0 +1,61 @@
+"""How a budget is shared among nodes and tables."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from tallyveil.arrays import Ints
+from tallyveil.errors import InputError
+from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.noise import Noise
+from tallyveil.study.schema import Table
+from tallyveil.study.tree import Tree
+
+MAX_VARIANCE = 1e20  # so that sums of noise stay far inside 64 bits
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Each node follows a *profile*: the share of the budget that it spends on each table.
+
+    A record is counted at the nodes on one path from root to leaf, once in each table. So the
+    release costs the budget times the sum of the shares along a path, and that sum must be 1.
+    """
+
+    budget: Budget
+    tree: Tree
+    tables: tuple[Table, ...]
+    profiles: tuple[tuple[Fraction, ...], ...]
+    profile_of_node: Ints
+
+    def __post_init__(self) -> None:
+        if self._path_sums() != {1} or any(share < 0 for profile in self.profiles for share in profile):
+            raise AssertionError("The shares along a path from root to leaf do not sum to the budget.")
+        for profile in self.noises():
+            for table, noise in zip(self.tables, profile, strict=True):
+                if noise and noise.variance > MAX_VARIANCE:
+                    raise InputError(f'the budget for "{table.name}" is too small to measure anything. Raise it.')
+
+    def noises(self) -> list[list[Noise | None]]:
+        """As [profile][table], with None where nothing is measured."""
+        return [[self.budget.part(share).noise() if share else None for share in row] for row in self.profiles]
+
+    def shares_at(self, depth: int) -> dict[Table, Fraction]:
+        """The tables measured at a level, each with the largest share that any of its nodes spends on it."""
+        nodes = self.tree.nodes(depth)
+        profiles = [self.profiles[number] for number in np.unique(self.profile_of_node[nodes.start : nodes.stop])]
+        largest = map(max, zip(*profiles, strict=True))
+        return {table: share for table, share in zip(self.tables, largest, strict=True) if share}
+
+    def _path_sums(self) -> set[Fraction]:
+        """The distinct sums over all paths. Nodes whose paths have the same profiles are summed once."""
+        sums, path = [Fraction(0)], np.zeros(1, np.int64)
+        for depth in range(len(self.tree.levels)):
+            above = path[self.tree.ancestors(depth - 1, depth)] if depth else path
+            nodes = self.tree.nodes(depth)
+            steps = above * len(self.profiles) + self.profile_of_node[nodes.start : nodes.stop]
+            distinct, path = np.unique(steps, return_inverse=True)
+            pairs = (divmod(int(step), len(self.profiles)) for step in distinct)
+            sums = [sums[earlier] + sum(self.profiles[profile]) for earlier, profile in pairs]
+        return set(sums)
