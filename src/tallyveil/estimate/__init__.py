@@ -1,0 +1,1 @@
+"""From noisy measurements to whole numbers. Nothing here can reach the records."""

@@ -1,0 +1,32 @@
+"""One parent and its children, as small dense arrays. The root is a family with no parent."""
+
+from typing import NamedTuple
+
+from tallyveil.arrays import Floats, Ints
+
+
+class Measured(NamedTuple):
+    """The children's noisy answers, for the table cells that the parent's people fall in."""
+
+    row_of_cell: Ints  # [cell, table]
+    noisy: Floats  # [row, child]
+    precision: Floats  # [row, child]: 1 / variance, and 0 where not measured
+    total_row: int  # or -1, if no table is `total`
+
+
+class Limits(NamedTuple):
+    """Hard limits on sums of a child's cells. Each *layer* groups the cells; the first is the total.
+
+    Rows are numbered layer by layer. The last layers may have no limits: they only guide the rounding.
+    """
+
+    row_of_cell: Ints  # [cell, layer]
+    lower: Floats  # [limited row, child]
+    upper: Floats
+
+
+class Family(NamedTuple):
+    parent: Ints  # [cell]: its non-zero counts. Empty for the root
+    measured: Measured
+    limits: Limits
+    totals_first: bool

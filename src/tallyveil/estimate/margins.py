@@ -1,0 +1,116 @@
+"""Looking ahead, for rules that a flow cannot keep or that sums of limits do not capture.
+
+Cells that every rule treats alike form a *class*, and whether the rules can be met depends only on the
+count in each class: the *margin*. An integer programme over the subtree picks the children's margins
+nearest to their estimates among those that can be carried down. Each child's own programme then has
+a solution, so the sweep cannot get stuck.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import eye_array, kron, vstack
+
+from tallyveil.arrays import Floats, Histograms, Ints, membership
+from tallyveil.errors import InputError
+from tallyveil.estimate.constraints import LevelRules, rounding_chain
+from tallyveil.estimate.family import Limits
+from tallyveil.estimate.programme import Between, Near, nearest_whole
+from tallyveil.study.schema import crossed
+from tallyveil.study.tree import Tree
+
+MAX_UNKNOWNS = 500_000
+TRIAL = 60  # seconds
+WEIGHT_OF_TOTALS = 4.0  # a person moved between children changes two classes at most, so totals come first
+
+
+class Margins:
+    """The look-ahead for families whose children are at `depth`."""
+
+    def __init__(self, tree: Tree, levels: Sequence[LevelRules], depth: int) -> None:
+        self._tree, self._levels, self._depth = tree, levels, depth
+        self._bottom = next(at for at in range(depth, len(levels)) if levels[at].sums_suffice)
+        self._classes = crossed([layer.grouping for layer in levels[depth].layers])
+        self._chain = rounding_chain(levels[depth].schema, [self._classes])
+
+    def fix(self, children: range, cells: Ints, parent: Ints, x: Floats) -> Limits:
+        """Nested limits that hold each child to a workable margin near that of `x`."""
+        rows = self._chain.rows(cells)
+        in_class = membership(rows.of_cell[:, 1] - 1, rows.starts[2] - 1).T.tocsr()
+        classes = in_class.shape[0]
+        blocks = self._limits(children, cells[in_class.indices[in_class.indptr[:-1]]])
+        under = self._under(children, self._depth)
+        if len(parent):
+            shared = np.asarray(in_class @ parent, float)
+            blocks.append(Between(_sums(_all(under.shape[1]), _each(classes)), shared, shared))
+        margins, estimate = _sums(under, _each(classes)), np.asarray(in_class @ x).T
+        near = Near(
+            vstack([margins, _sums(under, _all(classes))], format="csr"),
+            np.concatenate([estimate.ravel(), estimate.sum(axis=1)]),
+            np.repeat([1.0, WEIGHT_OF_TOTALS], [estimate.size, len(children)]),
+        )
+        solution = nearest_whole(_stacked(blocks), near)
+        if solution is None:
+            raise AssertionError("No margin keeps this subtree's rules.")
+        margin = np.asarray(margins @ solution).reshape(len(children), classes).T
+        fixed = np.ascontiguousarray(np.vstack([margin.sum(axis=0), margin]), float)
+        return Limits(rows.of_cell, fixed, fixed)
+
+    def refuse_if_too_hard(self, cells: Ints) -> None:
+        """Solve the whole level's programme once, from public facts, so that a release cannot stall on it."""
+        examples = cells[np.unique(self._classes[cells], return_index=True)[1]]
+        unknowns = len(examples) * len(self._tree.nodes(self._bottom))
+        if unknowns > MAX_UNKNOWNS:
+            problem = f"has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}"
+        elif nearest_whole(_stacked(self._limits(self._tree.nodes(self._depth), examples)), seconds=TRIAL) is None:
+            problem = f"was not solved in {TRIAL} seconds"
+        else:
+            return
+        raise InputError(
+            f"keeping these rules together takes an integer programme that {problem}. Make the bounds' cells "
+            "disjoint, hold tables exact at a coarser level, or split the region into several studies."
+        )
+
+    def _limits(self, children: range, examples: Ints) -> list[Between]:
+        """Every limit from the children down, on the count of each [bottom node, class]."""
+        blocks = []
+        for depth in range(self._depth, self._bottom + 1):
+            under = self._under(children, depth)
+            for layer in self._levels[depth].layers:
+                if depth < self._bottom and layer in self._levels[depth + 1].layers:
+                    continue  # implied by the same limits lower down
+                groups, group_of_class = np.unique(layer.grouping[examples], return_inverse=True)
+                lower, upper = layer.limits(self._descendants(children, depth), groups)
+                sums = _sums(under, membership(group_of_class, len(groups)).T.tocsr())
+                blocks.append(Between(sums, lower.T.ravel(), upper.T.ravel()))
+        return blocks
+
+    def _descendants(self, children: range, depth: int) -> range:
+        for _ in range(depth - self._depth):
+            children = range(self._tree.first_child[children.start], self._tree.first_child[children.stop])
+        return children
+
+    def _under(self, children: range, depth: int) -> Histograms:
+        """A row for each descendant at `depth`, with a 1 for each bottom node under it."""
+        nodes = self._descendants(children, depth)
+        edges = np.arange(nodes.start, nodes.stop + 1)
+        for _ in range(self._bottom - depth):
+            edges = self._tree.first_child[edges]
+        return membership(np.repeat(np.arange(len(nodes)), np.diff(edges)), len(nodes)).T.tocsr()
+
+
+def _stacked(blocks: Sequence[Between]) -> Between:
+    sums, lower, upper = zip(*blocks, strict=True)
+    return Between(vstack(sums, format="csr"), np.concatenate(lower), np.concatenate(upper))
+
+
+def _sums(nodes: Histograms, classes: Histograms) -> Histograms:
+    return kron(nodes, classes, format="csr")
+
+
+def _each(items: int) -> Histograms:
+    return eye_array(items, dtype=np.int64, format="csr")
+
+
+def _all(items: int) -> Histograms:
+    return membership(np.zeros(items, np.int64), 1).T.tocsr()
