@@ -1,0 +1,39 @@
+"""The command line: one small module for each command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tallyveil import __version__
+from tallyveil.cli import budget, check, demo, release, tabulate
+from tallyveil.errors import InputError
+
+# A traceback with local variables could print records or the key.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, check.check, budget.budget, release.release, tabulate.tabulate):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Publish small-area statistics under differential privacy."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="tallyveil")
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(1)

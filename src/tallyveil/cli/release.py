@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import tallyveil
+from tallyveil.cli.common import JsonOption, StudyArgument, print_json
+from tallyveil.report.wording import guarantee_in_words
+
+if TYPE_CHECKING:
+    from tallyveil.pipeline.release import Release
+
+
+def release(
+    study: StudyArgument,
+    out: Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")],
+    estimator: Annotated[str, typer.Option(help="How noisy measurements become counts.")] = "topdown",
+    seed: Annotated[
+        int | None, typer.Option(help="Run a repeatable simulation, which spends nothing and is confidential.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Threads to use. The default is one a core.")] = None,
+    microdata: Annotated[bool, typer.Option("--microdata", help="Also write one row a person.")] = False,
+    measurements: Annotated[
+        bool, typer.Option("--measurements", help="Also write the noisy measurements and their variances.")
+    ] = False,
+    again: Annotated[bool, typer.Option("--again", help="Spend more on a data set that was released before.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Release a study's counts under differential privacy."""
+    result = tallyveil.release(
+        study,
+        out,
+        estimator=estimator,
+        seed=seed,
+        workers=workers,
+        microdata=microdata,
+        measurements=measurements,
+        again=again,
+        progress=True,
+    )
+    if as_json:
+        print_json(summary(result))
+        return
+    statement = result.statement
+    print(statement["notice"] or f"Guarantee: {guarantee_in_words(statement)}")
+    if (dataset := statement["dataset"]) and dataset["releases"] > 1:
+        print(f"All {dataset['releases']} releases together: {guarantee_in_words(dataset['total'])}")
+    print(f"{'Simulation' if statement['simulation'] else 'Ready to publish'}: {result.folder}")
+    print(f"Statement: {result.page}")
+
+
+def summary(result: "Release") -> dict[str, Any]:
+    return {"folder": str(result.folder), "report": str(result.page), **result.statement}

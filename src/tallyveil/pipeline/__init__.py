@@ -1,0 +1,1 @@
+"""The jobs behind the commands, and the files that they write."""

@@ -1,0 +1,49 @@
+"""Validating a study and its files."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from tallyveil.pipeline.inputs import Inputs, read_inputs
+from tallyveil.pipeline.statement import unmeasured
+from tallyveil.privacy.ledger import Ledger
+from tallyveil.records.identity import marks
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+
+SUSPICIOUSLY_MANY = 200  # finest areas, none of them empty
+
+
+def check(
+    study: StudySource,
+    *,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    ledger: str | PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Make every check that `release` makes, and spend nothing. Bad input raises `InputError`.
+
+    The result counts the true records, so it is for the data's keeper and not for publication.
+    """
+    inputs = read_inputs(study, areas, records)
+    loaded, tree = inputs.study, inputs.study.tree
+    return {
+        "title": loaded.settings.title,
+        "areas": {level: len(tree.nodes(tree.levels.index(level))) for level in loaded.settings.areas.levels},
+        "cells": loaded.schema.size,
+        "people": int(inputs.records.truth.sum()),
+        **inputs.allocation.budget.guarantee(),
+        "earlier_releases": len(Ledger(ledger).charges(marks(loaded, inputs.records))),
+        "notes": [*unmeasured(loaded, inputs.allocation), *_list_of_areas(inputs)],
+    }
+
+
+def _list_of_areas(inputs: Inputs) -> list[str]:
+    occupied = np.diff(inputs.records.truth.indptr) > 0
+    if len(occupied) < SUSPICIOUSLY_MANY or not occupied.all():
+        return []
+    return [
+        f"Every {inputs.study.codes.name} in the list of areas has someone in it. The list is published, "
+        "so if empty ones were left out, it reveals which are empty."
+    ]

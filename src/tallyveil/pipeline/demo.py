@@ -1,0 +1,28 @@
+"""The main job on an invented region."""
+
+from itertools import chain, count
+from os import PathLike
+from pathlib import Path
+
+from tallyveil.errors import InputError
+from tallyveil.pipeline.release import Release, release
+from tallyveil.progress import progress_bar
+from tallyveil.synthetic.region import write_region
+
+
+def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> Release:
+    """Invent a region of about 100,000 people in `out/study`, and release it to `out/release`.
+
+    The release is a real one, charged to a ledger of its own in `out`.
+    """
+    folder = _unused_folder() if out is None else Path(out)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already in use. Choose a new or empty folder.")
+    with progress_bar("Inventing a region", None, progress):
+        write_region(folder / "study")
+    return release(folder / "study", folder / "release", ledger=folder / "ledger.sqlite", progress=progress)
+
+
+def _unused_folder() -> Path:
+    names = chain(["tallyveil-demo"], (f"tallyveil-demo-{number}" for number in count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())

@@ -1,0 +1,108 @@
+"""The output folder: one release at a time, a key that outlives a crash, and publication in one step."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tallyveil.errors import InputError
+from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION
+
+LOCK, FROZEN, STAGING, LOG = "lock", "frozen.json", "staging", "run.json"
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """What must not change between the charge and the end of the release."""
+
+    id: str
+    key: str
+    digests: dict[str, str]
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.private = path, path / PRIVATE
+
+    @property
+    def is_unfinished(self) -> bool:
+        return (self.private / FROZEN).exists()
+
+    def refuse_if_used(self) -> None:
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. The output needs a new or empty folder.")
+        if self.is_unfinished:
+            return
+        ours = {self.private, *(self.private / name for name in (LOCK, STAGING, LOG, f"{FROZEN}.new"))}
+        if found := sorted({*self.path.iterdir(), *self.private.glob("*")} - ours):
+            name = found[-1].relative_to(self.path)
+            raise InputError(f"{self.path} is already in use: it holds {name}. Choose a new or empty folder.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other releases, and leave nothing behind if this one is refused."""
+        created = [path for path in (self.private, self.path) if not path.exists()]
+        lock = FileLock(self.private / LOCK, blocking=False)
+        try:
+            self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.private.chmod(0o700)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path} is already in use: another release is running there.") from None
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written: {error.strerror}.") from None
+        try:
+            self.refuse_if_used()
+            yield
+        except InputError:
+            with suppress(OSError):
+                if created:
+                    (self.private / LOCK).unlink()
+                for path in created:
+                    path.rmdir()
+            raise
+        finally:
+            lock.release()
+
+    def thaw(self) -> Frozen:
+        return Frozen(**json.loads((self.private / FROZEN).read_bytes()))
+
+    def freeze(self, frozen: Frozen) -> None:
+        draft = self.private / f"{FROZEN}.new"
+        draft.touch(mode=0o600)
+        draft.write_text(json.dumps(asdict(frozen)), encoding="utf-8")
+        _flush(draft)
+        draft.replace(self.private / FROZEN)
+        _flush(self.private)
+
+    def destroy_key(self) -> None:
+        (self.private / FROZEN).unlink(missing_ok=True)
+
+    @contextmanager
+    def publishing(self, *, simulation: bool) -> Iterator[Path]:
+        """Yield a private folder to fill, which then becomes the result by one rename."""
+        staging = self.private / STAGING
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(mode=0o700 if simulation else 0o777)
+        yield staging
+        for path in (*staging.rglob("*"), staging):
+            _flush(path)
+        staging.rename(self.path / (SIMULATION if simulation else PUBLIC))
+        _flush(self.path)
+
+
+def _flush(path: Path) -> None:
+    """Make a file or a folder's entries survive a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

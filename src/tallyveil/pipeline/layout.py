@@ -1,0 +1,9 @@
+"""The names in a release's folder."""
+
+RELEASE_FORMAT = 1
+
+PUBLIC, SIMULATION, PRIVATE = "public", "simulation", "private"
+COUNTS, AREAS, MICRODATA = "counts.parquet", "areas.parquet", "microdata.parquet"
+STATEMENT, PAGE = "statement.json", "statement.html"
+
+SIMULATION_NOTICE = "Confidential: a simulation, whose noise is known. Do not publish."

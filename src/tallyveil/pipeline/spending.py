@@ -1,0 +1,47 @@
+"""The key for a real release, which is handed out only once the ledger has been charged."""
+
+import hashlib
+import uuid
+
+import numpy as np
+
+from tallyveil.errors import InputError
+from tallyveil.pipeline.folder import Folder, Frozen
+from tallyveil.pipeline.inputs import Inputs
+from tallyveil.privacy.ledger import Charge, Ledger
+from tallyveil.privacy.randomness import fresh_key
+from tallyveil.privacy.sampler import SAMPLER_VERSION
+from tallyveil.records.identity import marks
+
+
+def spend(inputs: Inputs, folder: Folder, ledger: Ledger, *, again: bool) -> tuple[bytes, list[Charge]]:
+    """The key, and all the data set's charges. An unfinished release gets its own key back, at no new cost."""
+    digests, resuming = _digests(inputs), folder.is_unfinished
+    frozen = folder.thaw() if resuming else Frozen(uuid.uuid4().hex, fresh_key().hex(), digests)
+    if changed := [part for part in digests if frozen.digests.get(part) != digests[part]]:
+        raise InputError(
+            f"{folder.path} holds an unfinished release, and the {' and the '.join(changed)} changed since it began. "
+            "The same noise on other input would reveal the change. Undo the change to finish it, or use a new folder."
+        )
+    folder.freeze(frozen)
+    charge = Charge(frozen.id, f"to {folder.path.resolve()}", inputs.allocation.budget)
+    try:
+        charges = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
+    except InputError:
+        if not resuming:
+            folder.destroy_key()
+        raise
+    return bytes.fromhex(frozen.key), charges
+
+
+def _digests(inputs: Inputs) -> dict[str, str]:
+    study, allocation, truth = inputs.study, inputs.allocation, inputs.records.truth.sorted_indices()
+    tables = [table.name for table in allocation.tables]
+    parts = {
+        "study": [study.settings.model_dump_json(exclude={"areas": {"file"}, "records": {"file"}}).encode()],
+        "areas": [study.areas.write_csv().encode()],
+        "records": [np.asarray(part, "<i8").tobytes() for part in (truth.indptr, truth.indices, truth.data)],
+        "noise scales": [repr((tables, allocation.noises())).encode(), allocation.profile_of_node.tobytes()],
+        "sampler": [str(SAMPLER_VERSION).encode()],
+    }
+    return {name: hashlib.sha256(b"".join(pieces)).hexdigest() for name, pieces in parts.items()}

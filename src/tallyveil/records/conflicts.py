@@ -1,0 +1,60 @@
+"""Records that break a declared rule, and rules that no records could keep."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from tallyveil.arrays import Histograms, Ints
+from tallyveil.errors import InputError
+from tallyveil.estimate.programme import Between, nearest_whole
+from tallyveil.study.rules import describe_bound, describe_where
+from tallyveil.study.sheet import Sheet
+from tallyveil.study.study import Study
+
+
+def refuse_impossible(study: Study, sheet: Sheet, cells: Ints, counts: Ints) -> None:
+    def cause(row: int) -> str:
+        rules = enumerate(study.settings.impossible)
+        number, rule = next((at, rule) for at, rule in rules if study.schema.where(rule.where)[cells[row]])
+        return f"there can be no {describe_where(rule.where)}, says {study.document.place('impossible', number)}."
+
+    sheet.refuse(~study.rules.possible[cells] & (counts > 0), cause)
+
+
+def refuse_broken_bounds(
+    study: Study, truth: Histograms, sheet: Sheet, leaves: Ints, cells: Ints, counts: Ints
+) -> None:
+    for number, (bound, rule) in enumerate(zip(study.rules.bounds, study.settings.bounds, strict=True)):
+        broken = bound.broken_in(truth)
+        if not len(broken):
+            continue
+        leaf = int(broken[0])
+        _refuse_contradiction(study, leaf)
+        rows = np.flatnonzero((leaves == leaf) & bound.cells[cells] & (counts > 0))
+        per = f", and its {rule.per} is {study.areas[rule.per][leaf]}" if rule.per else ""
+        others = f"\nThe same rule is broken in {len(broken) - 1:,} more of the areas." if len(broken) > 1 else ""
+        raise InputError(
+            f'{sheet.place(rows[0]) if len(rows) else sheet.name}: {study.codes.name} "{study.codes[leaf]}" has a '
+            f"count of {counts[rows].sum():,}{per}. But {study.document.place('bounds', number)} says that "
+            f"{describe_bound(rule)}.{others}"
+        )
+
+
+def _refuse_contradiction(study: Study, leaf: int) -> None:
+    """Blame the rules if nothing could meet them in this area, naming only those that take part."""
+    bounds = study.rules.bounds
+    sums = study.rules.bound_classes()[1].astype(np.int64)
+    lower, upper = np.array([(bound.lower[leaf], bound.upper[leaf]) for bound in bounds]).T
+
+    def contradict(numbers: list[int]) -> bool:
+        return nearest_whole(Between(csr_array(sums[numbers]), lower[numbers], upper[numbers])) is None
+
+    guilty = list(range(len(bounds)))
+    if not contradict(guilty):
+        return
+    for number in range(len(bounds)):
+        if (others := [other for other in guilty if other != number]) and contradict(others):
+            guilty = others
+    rules = (f"{study.document.place('bounds', at)}: {describe_bound(study.settings.bounds[at])}." for at in guilty)
+    raise InputError(
+        f'These rules contradict each other in {study.codes.name} "{study.codes[leaf]}":\n' + "\n".join(rules)
+    )

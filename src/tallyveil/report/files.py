@@ -1,0 +1,43 @@
+"""Saving a table for people to open."""
+
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from tallyveil.errors import InputError
+
+FORMULA = r"^[=+\-@\t\r]"
+NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+
+
+def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
+    """CSV, gzipped CSV or Parquet, as the name says."""
+    name = path.name.lower()
+    if not name.endswith((".csv", ".csv.gz", ".parquet")):
+        raise InputError(f"{path}: the name must end in .csv, .csv.gz or .parquet.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("wb")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    with file:
+        if confidential:
+            path.chmod(0o600)
+        if name.endswith(".parquet"):
+            table.write_parquet(file)
+        else:
+            write_csv(table, file, gzipped=name.endswith(".gz"))
+
+
+def write_csv(table: pl.DataFrame, file: IO[bytes], *, gzipped: bool = False) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = pl.DataFrame(_as_text(column) if column.dtype == pl.String else column for column in table)
+    safe.columns = _as_text(pl.Series(table.columns)).to_list()
+    safe.write_csv(file, compression="gzip" if gzipped else "uncompressed")
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    distinct = column.unique()
+    formulas = distinct.filter(distinct.str.contains(FORMULA) & ~distinct.str.contains(NUMBER))
+    return column.replace(formulas, "'" + formulas) if len(formulas) else column

@@ -1,0 +1,23 @@
+"""How figures are worded, on pages and in the terminal alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def guarantee_in_words(guarantee: Mapping[str, Any]) -> str:
+    """Every epsilon names its neighbours, and one converted from rho always comes with its delta."""
+    epsilon, neighbours = figure(guarantee["epsilon"]), f"{guarantee['neighbours']} neighbours"
+    if guarantee["definition"] == "pure":
+        return f"epsilon = {epsilon} (pure DP, {neighbours})"
+    return (
+        f"rho = {figure(guarantee['rho'])} (zCDP, {neighbours}), "
+        f"which gives epsilon = {epsilon} at delta = {guarantee['delta']:g}"
+    )

@@ -1,0 +1,1 @@
+"""Invented populations, made from public inputs alone."""

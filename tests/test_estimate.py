@@ -1,0 +1,105 @@
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from studies import beside_the_truth, broken_rules, cases
+
+import tallyveil
+from tallyveil.estimate.pooling import Pooled
+from tallyveil.pipeline.inputs import read_inputs
+from tallyveil.privacy.mechanism import NoisyMeasurements
+from tallyveil.privacy.randomness import simulation_key
+from tallyveil.study.study import load_study
+from tallyveil.synthetic.population import synthesize
+
+
+def simulate(case, **options):
+    with TemporaryDirectory() as out:
+        return tallyveil.release(case.study, out, areas=case.areas, records=case.records, seed=0, **options).counts
+
+
+@settings(max_examples=250)
+@given(cases())
+def test_a_feasible_study_always_meets_every_rule(case):
+    assert broken_rules(case, simulate(case)) == []
+
+
+@settings(max_examples=60)
+@given(cases(budgets=[1e7, 1e20]))
+def test_the_release_is_the_truth_when_the_budget_has_no_limit(case):
+    finest = case.study["areas"]["levels"][-1]
+    if case.study["measure"]:
+        case.study["measure"][finest] = {"share": 1, "tables": {"detailed": 1}}
+    both = beside_the_truth(case, simulate(case))
+    assert both["released"].equals(both["count"])
+
+
+@settings(max_examples=25)
+@given(cases())
+def test_a_seed_gives_the_same_counts_with_one_worker_or_two(case):
+    assert simulate(case, workers=1).equals(simulate(case, workers=2))
+
+
+@settings(max_examples=60)
+@given(cases())
+def test_a_synthetic_population_keeps_the_rules_of_any_study(case):
+    case.study.update(exact=[], privacy={"rho": 1, "neighbours": "add-remove"})
+    study = load_study(case.study, case.areas)
+    assert broken_rules(case, study.as_frame(synthesize(study, 300, np.random.default_rng(0)))) == []
+
+
+def test_error_falls_as_the_budget_grows(example):
+    def error(rho):
+        study = {**load_study(example).document.data, "privacy": {"rho": rho}}
+        files = {name: example.folder / f"{name}.csv" for name in ("areas", "records")}
+        runs = (tallyveil.release(study, example.out / f"{rho}-{seed}", seed=seed, **files) for seed in range(5))
+        return sum(np.abs(tallyveil.tabulate(run, area="block")["count"].to_numpy() - truth).sum() for run in runs)
+
+    truth = [42, 29, 9, 20, 0]
+    assert error(0.01) > error(0.3) > error(10) > error(1000) == 0
+
+
+def pooled_and_raw(example):
+    inputs = read_inputs(example, None, None)
+    raw = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
+    return Pooled(raw, inputs.study.tree), raw, inputs.study.tree
+
+
+def test_only_an_only_child_is_pooled_with_a_parent_that_is_measured(example):
+    pooled, raw, tree = pooled_and_raw(example)
+    queries, towns = np.arange(raw.queries.size), tree.nodes(1)
+    east, west, _, _, wests_only_ward = raw.read(range(towns.start, tree.nodes(2).stop), queries).T
+    assert pooled.read(towns, queries) == pytest.approx(np.column_stack([east, (west + wests_only_ward) / 2]))
+    assert pooled.precisions(towns) == pytest.approx(np.tile([1 / 18, 2 / 18], (3, 1)))
+
+
+def test_a_level_that_is_not_measured_reads_the_sum_of_its_children(example):
+    pooled, raw, tree = pooled_and_raw(example.append("study.toml", "[measure.block]\nshare=1\ntables={detailed=1}"))
+    queries = np.arange(raw.queries.size)
+    assert pooled.read(range(1), queries)[:, 0] == pytest.approx(raw.read(tree.nodes(3), queries).sum(axis=1))
+    assert pooled.precisions(range(1)) == pytest.approx(1 / (5 * 2), rel=1e-6)
+
+
+def test_the_total_is_estimated_under_add_remove(example):
+    example.edit("study.toml", "rho = 0.5", 'rho = 0.01\nneighbours = "add-remove"')
+    totals = {tallyveil.release(example, example.out / str(seed), seed=seed).counts["count"].sum() for seed in range(6)}
+    assert len(totals) > 3
+
+
+def test_a_parent_leaves_room_for_its_childrens_exact_totals(tmp_path):
+    """Summed limits would let the top put all 100 people in prison, though the prison's block holds 2."""
+    study = {
+        "areas": {"levels": ["town", "block"]},
+        "records": {"count": "count"},
+        "attributes": {"home": ["house", "prison"]},
+        "privacy": {"rho": 1e-6},
+        "exact": [{"level": "block", "table": "total"}],
+        "bounds": [{"where": {"home": "prison"}, "per": "prisons"}],
+    }
+    areas = pl.DataFrame({"town": "T", "block": ["a", "b"], "prisons": [0, 1]})
+    records = pl.DataFrame({"block": ["a", "b"], "home": ["house", "prison"], "count": [98, 2]})
+    for seed in range(8):
+        counts = tallyveil.release(study, tmp_path / str(seed), areas=areas, records=records, seed=seed).counts
+        assert counts.filter(block="a").rows() == [("a", "house", 98)]

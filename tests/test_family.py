@@ -1,0 +1,116 @@
+import numpy as np
+import peers
+import pytest
+from families import random_family
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import block_array, eye_array, kron, vstack
+
+from tallyveil.estimate.family import Family
+from tallyveil.estimate.least_squares import fit
+from tallyveil.estimate.rounding import round_controlled
+from tallyveil.estimate.topdown import fit_in_passes
+
+
+def assert_feasible(counts, parent, limits):
+    sums = peers.summing_matrix(limits.row_of_cell, len(limits.lower)) @ counts
+    assert counts.min() >= 0
+    assert not len(parent) or np.array_equal(counts.sum(axis=1), parent)
+    assert (limits.lower <= sums).all()
+    assert (sums <= limits.upper).all()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_least_squares_agrees_with_piqp(seed):
+    parent, measured, limits, _ = random_family(seed, root=seed % 6 == 0)
+    theirs = peers.piqp_fit(parent, measured, limits)
+    assert fit(parent, measured, limits) == pytest.approx(theirs, abs=0.1)
+    assert fit(parent, measured, limits, tolerance=1e-6) == pytest.approx(theirs, abs=0.005)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_least_squares_copes_with_tables_of_very_different_precision(seed):
+    parent, measured, limits, _ = random_family(seed, spread=10_000)
+    error = fit(parent, measured, limits) - peers.piqp_fit(parent, measured, limits)
+    assert np.abs(error).max() < 0.05 * measured.precision[-1].min() ** -0.5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_totals_first_agrees_with_piqp(seed):
+    family = Family(*random_family(seed)[:3], totals_first=True)
+    assert fit_in_passes(family) == pytest.approx(fit_in_passes(family, peers.piqp_fit), abs=0.1)
+
+
+def test_totals_first_ignores_what_the_other_tables_say_of_totals():
+    parent, measured, limits, truth = random_family(1)
+    measured.noisy[0] = truth.sum(axis=0)
+    measured.noisy[1:, 0] += 5
+    free = limits._replace(lower=0 * limits.lower, upper=limits.upper + np.inf)
+    first, together = (fit_in_passes(Family(parent, measured, free, choice)).sum(axis=0) for choice in (True, False))
+    assert first == pytest.approx(truth.sum(axis=0), abs=0.11)
+    assert together[0] > first[0] + 5
+
+
+class Rounding:
+    """The rounding problem as the Bureau states it: an integer programme with absolute values."""
+
+    def __init__(self, x, parent, limits, totals_first):
+        self.x, self.parent, self.limits = x, parent, limits
+        by_row = peers.summing_matrix(limits.row_of_cell, limits.row_of_cell.max() + 1)
+        self.sums = vstack([kron(by_row, eye_array(x.shape[1])), eye_array(x.size)], format="csr")
+        self.targets = np.rint(self.sums @ x.ravel())
+        self.weights = np.ones(len(self.targets))
+        self.weights[: x.shape[1]] = 1000 if totals_first else 1
+
+    def cost(self, counts):
+        return self.weights @ np.abs(self.sums @ counts.ravel() - self.targets)
+
+    def least_cost(self):
+        x, gaps = np.round(self.x, 7), eye_array(len(self.targets))
+        shared = kron(eye_array(len(self.parent), len(x)), np.ones((1, x.shape[1])))
+        matrix = block_array(
+            [[self.sums, -gaps, gaps], [self.sums[: self.limits.lower.size], None, None], [shared, None, None]]
+        )
+        sides = ([*self.targets, *side.ravel(), *self.parent] for side in self.limits[1:])
+        spare = 2 * len(self.targets)
+        return milp(
+            [*np.zeros(x.size), *self.weights, *self.weights],
+            constraints=LinearConstraint(matrix, *sides),
+            integrality=1,
+            bounds=Bounds([*np.floor(x).ravel(), *[0] * spare], [*np.ceil(x).ravel(), *[np.inf] * spare]),
+            options={"mip_rel_gap": 0},
+        ).fun
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_rounding_agrees_with_an_integer_programme(seed):
+    parent, measured, limits, _ = random_family(seed, root=seed % 6 == 0)
+    x, totals_first = fit(parent, measured, limits), seed % 2 == 1
+    counts, problem = round_controlled(x, parent, limits, totals_first), Rounding(x, parent, limits, totals_first)
+    assert_feasible(counts, parent, limits)
+    assert np.abs(counts - x).max() < 1
+    assert problem.cost(counts) == pytest.approx(problem.least_cost())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_benchmarks_peer_rounds_as_well_as_we_do(seed):
+    parent, measured, limits, _ = random_family(seed)
+    x = fit(parent, measured, limits)
+    x = np.where(np.abs(x - np.rint(x)) < 1e-3, np.rint(x), x)
+    problem = Rounding(x, parent, limits, True)
+    theirs = peers.ortools_round(x, parent, limits, True)
+    assert_feasible(theirs, parent, limits)
+    assert problem.cost(theirs) == problem.cost(round_controlled(x, parent, limits, True))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_rounding_keeps_every_limit_however_bad_the_estimate(seed):
+    parent, _, limits, truth = random_family(seed, root=seed % 6 == 0)
+    x = np.random.default_rng(seed).gamma(0.3, 10.0 ** (seed % 7), truth.shape)
+    assert_feasible(round_controlled(x, parent, limits, True), parent, limits)
+
+
+def test_limits_that_nothing_meets_are_never_passed_off_as_met():
+    parent, _, limits, truth = random_family(1)
+    limits.lower[0], limits.upper[0] = parent.sum(), np.inf
+    with pytest.raises(AssertionError, match="No whole numbers"):
+        round_controlled(truth.astype(float), parent, limits, False)
