@@ -68,6 +68,9 @@ class Folder:
                 for path in created:
                     path.rmdir()
             raise
+        except OSError as error:
+            error.add_note("Once that is put right, the same command will finish the release, and charge only once.")
+            raise
         finally:
             lock.release()
 

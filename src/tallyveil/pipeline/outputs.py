@@ -22,7 +22,7 @@ def write_counts(folder: Path, study: Study, counts: Histograms, labels: dict[st
 
 def write_microdata(folder: Path, labels: dict[str, str]) -> None:
     """One row a person, in the order of the counts."""
-    people = pl.scan_parquet(folder / COUNTS, glob=False).with_columns(pl.int_ranges("count")).explode("count")
+    people = pl.scan_parquet(folder / COUNTS, glob=False).with_columns(count=pl.int_ranges("count")).explode("count")
     people.drop("count").sink_parquet(folder / MICRODATA, metadata=labels)
 
 

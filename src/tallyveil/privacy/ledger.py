@@ -76,6 +76,7 @@ class Ledger:
             f"says the ledger at {self.path}. Another release would bring its total to "
             f"{total.unit} {float(total.amount):.6g} ({total.neighbours} neighbours). "
             "To spend that, add --again. To experiment at no cost, use --seed. "
+            "If that release was cut short, run it again with its own folder to finish it. "
             "If these are different people, give them their own name with [records] dataset.\n"
             "Nothing was released and no budget was spent."
         )

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import polars as pl
 import polars.selectors as cs
 
-from tallyveil.errors import InputError, suggestion
+from tallyveil.errors import InputError
+from tallyveil.study.header import Header, find_header
 from tallyveil.study.sheet import Sheet
 from tallyveil.study.text import read_text
 
@@ -63,8 +64,9 @@ def _pandas_text(values: "pandas.Series") -> list[str | None]:
 def _from_frame(frame: pl.DataFrame, columns: Sequence[str], name: str) -> Sheet:
     # A column of codes with gaps often arrives as floats: 7.0 is the code 7.
     floats = cs.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    body = frame.with_columns(floats).with_columns((cs.nested() | cs.binary() | cs.object()).is_null())
-    return _sheet(body, frame.columns, columns, name, "row", first=1)
+    not_text = (cs.nested() | cs.binary() | cs.object()).is_not_null()
+    header = Header(frame.columns, [], len(columns))
+    return _sheet(frame.with_columns(floats, not_text), header.locate(columns, name, "row"), header, name, "row", 1)
 
 
 def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
@@ -78,34 +80,36 @@ def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
         }
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path.name} cannot be read as a workbook: {error}") from None
-    headers = {name: _best_header(grid.head(HEADER_WITHIN).rows(), columns) for name, grid in grids.items()}
-    best = max(headers, key=lambda name: headers[name][0])
-    rivals = [name for name in headers if headers[name][0] == len(columns)]
-    if len(rivals) > 1:
-        raise InputError(f"{path.name}: the sheets {', '.join(rivals)} all have the columns needed. Keep one.")
-    _, above, header = headers[best]
-    return _sheet(grids[best].slice(above + 1), header, columns, path.name, "row", first=above + 2)
+    headers = {name: find_header(grid.head(HEADER_WITHIN).rows(), columns) for name, grid in grids.items()}
+    best = max(headers, key=lambda name: headers[name].named)
+    header, first = headers[best], len(headers[best].above) + 1
+    positions = header.locate(columns, path.name, "row")
+    for name in sorted(grids.keys() - {best}):
+        continues = not headers[name].named and grids[name].width == grids[best].width
+        if continues or headers[name].named == len(columns):
+            raise InputError(f'{path.name}: the sheet "{name}" seems to hold more of the table in "{best}". Keep one.')
+    return _sheet(grids[best].slice(first), positions, header, path.name, "row", first + 1)
 
 
 def _from_csv(path: Path, columns: Sequence[str]) -> Sheet:
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.")
-    top = [line[: csv.field_size_limit()] for line in islice(io.StringIO(text[:2_000_000]), HEADER_WITHIN)]
+    top = list(islice(io.StringIO(text[: csv.field_size_limit()]), HEADER_WITHIN))
     headers = {
-        separator: _best_header((next(csv.reader([line], delimiter=separator), []) for line in top), columns)
+        separator: find_header([next(csv.reader([line], delimiter=separator), []) for line in top], columns)
         for separator in SEPARATORS
     }
-    separator = max(headers, key=lambda separator: headers[separator][0])
-    _, above, header = headers[separator]
-    _positions(header, columns, path.name)
+    separator = max(headers, key=lambda separator: headers[separator].named)
+    header, above = headers[separator], len(headers[separator].above)
+    positions = header.locate(columns, path.name, "line")
     table = text[sum(map(len, top[:above])) :]
     try:
         grid = pl.read_csv(table.encode(), separator=separator, has_header=False, infer_schema=False)
     except pl.exceptions.PolarsError:
-        line, cause = _first_malformed(table, separator, len(header))
+        line, cause = _first_malformed(table, separator, len(header.headings))
         raise InputError(f"{path.name}, line {above + line}: {cause}") from None
-    return _sheet(grid.slice(1), header, columns, path.name, "line", first=above + 2)
+    return _sheet(grid.slice(1), positions, header, path.name, "line", above + 2)
 
 
 def _first_malformed(table: str, separator: str, width: int) -> tuple[int, str]:
@@ -124,41 +128,7 @@ def _first_malformed(table: str, separator: str, width: int) -> tuple[int, str]:
     return next(unpaired, 1), quoting
 
 
-def _folded(heading: str | None) -> str:
-    return (heading or "").strip().casefold()
-
-
-def _best_header(rows: Iterable[Sequence[str | None]], columns: Sequence[str]) -> tuple[int, int, list[str]]:
-    """The first row that names the most columns: how many it names, its position and its headings."""
-    best: tuple[int, int, list[str]] = (0, 0, [])
-    for position, row in enumerate(rows):
-        headings = set(map(_folded, row))
-        named = sum(_folded(column) in headings for column in columns)
-        if named > best[0] or not any(best[2]):
-            best = (named, position, [heading or "" for heading in row])
-    return best
-
-
-def _positions(header: Sequence[str], columns: Sequence[str], name: str) -> dict[str, int]:
-    if not any(header):
-        raise InputError(f"{name} is empty.")
-    positions = {}
-    for column in columns:
-        matches = [at for at, heading in enumerate(header) if heading.strip() == column]
-        matches = matches or [at for at, heading in enumerate(header) if _folded(heading) == _folded(column)]
-        if not matches:
-            others = [heading for heading in header if heading and heading not in columns]
-            raise InputError(f'{name}: the header has no column "{column}".{suggestion(column, others)}')
-        if len(matches) > 1:
-            raise InputError(f'{name}: the header has {len(matches)} columns called "{column}". Keep one.')
-        positions[column] = matches[0]
-    return positions
-
-
-def _sheet(
-    body: pl.DataFrame, header: Sequence[str], columns: Sequence[str], name: str, unit: str, first: int
-) -> Sheet:
-    positions = _positions(header, columns, name)
+def _sheet(body: pl.DataFrame, positions: dict[str, int], header: Header, name: str, unit: str, first: int) -> Sheet:
     text = pl.all().cast(pl.String)
     line = pl.int_range(pl.len(), dtype=pl.Int64) + first
     if unit == "line":  # a quoted value may span lines
@@ -168,7 +138,8 @@ def _sheet(
     body = body.select(text.str.strip_chars().replace("", None))
     filled = body.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     frame = body.filter(filled).select(pl.nth(at).alias(column) for column, at in positions.items())
-    sheet = Sheet(name, unit, frame, lines.filter(filled).to_numpy(), tuple(heading.strip() for heading in header))
-    is_header = pl.all_horizontal(pl.col(column).eq_missing(header[at].strip()) for column, at in positions.items())
+    headings = tuple(heading.strip() for heading in header.headings)
+    sheet = Sheet(name, unit, frame, lines.filter(filled).to_numpy(), headings)
+    is_header = pl.all_horizontal(pl.col(column).eq_missing(headings[at]) for column, at in positions.items())
     sheet.refuse(frame.select(is_header).to_series().to_numpy(), lambda _: "the header is repeated. Remove this one.")
     return sheet

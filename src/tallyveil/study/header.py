@@ -1,0 +1,52 @@
+"""Finding a table's header, which may stand under a title."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from tallyveil.errors import InputError, suggestion
+
+Row: TypeAlias = Sequence[str | None]
+
+
+class Header(NamedTuple):
+    headings: Sequence[str]
+    above: Sequence[Row]
+    named: int  # how many of the wanted columns it names
+
+    def locate(self, columns: Sequence[str], name: str, unit: str) -> dict[str, int]:
+        """Each column's position. Letter case matters only where it tells two headings apart."""
+        if not any(self.headings):
+            raise InputError(f"{name} is empty.")
+        positions = {column: self._position(column, name) for column in columns}
+        for number, row in enumerate(self.above, 1):
+            if 2 * sum(at < len(row) and bool(_folded(row[at])) for at in positions.values()) > len(positions):
+                raise InputError(
+                    f"{name}, {unit} {number}: this looks like data, but the header is on {unit} "
+                    f"{len(self.above) + 1}. Put the header first."
+                )
+        return positions
+
+    def _position(self, column: str, name: str) -> int:
+        matches = [at for at, heading in enumerate(self.headings) if heading.strip() == column]
+        matches = matches or [at for at, heading in enumerate(self.headings) if _folded(heading) == _folded(column)]
+        if not matches:
+            raise InputError(f'{name}: the header has no column "{column}".{suggestion(column, self.headings)}')
+        if len(matches) > 1:
+            raise InputError(f'{name}: the header has {len(matches)} columns called "{column}". Keep one.')
+        return matches[0]
+
+
+def find_header(rows: Sequence[Row], columns: Sequence[str]) -> Header:
+    """The first row that names the most columns."""
+
+    def named(row: Row) -> int:
+        return sum(_folded(column) in map(_folded, row) for column in columns)
+
+    candidates = (
+        Header([cell or "" for cell in row], rows[:at], named(row)) for at, row in enumerate(rows) if any(row)
+    )
+    return max(candidates, key=lambda header: header.named, default=Header([], [], 0))
+
+
+def _folded(heading: str | None) -> str:
+    return (heading or "").strip().casefold()

@@ -1,0 +1,83 @@
+import json
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import tallyveil
+from tallyveil.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tallyveil", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run
+
+
+def test_json_is_all_that_is_printed(run, example):
+    def result(*arguments):
+        status, out, _ = run(*arguments, "--json")
+        assert status == 0
+        return json.loads(out)
+
+    assert result("check", example.folder)["people"] == 100
+    assert result("budget", example.folder / "study.toml")["rho"] == 0.5
+    assert result("release", example.folder, "-o", example.out)["folder"] == str(example.out / "public")
+    assert result("tabulate", example.out)["rows"] == [{"count": 100}]
+
+
+def test_each_command_prints_its_figures(run, example):
+    guarantee = "rho = 0.5 (zCDP, replace neighbours), which gives epsilon = 6.839 at delta = 1e-10"
+    assert guarantee in run("check", example.folder)[1]
+    assert "block within its town" in run("budget", example.folder)[1]
+    _, out, progress = run("release", example.folder, "-o", example.out, "--workers", 2, "--microdata")
+    assert guarantee in out
+    assert "Estimating" in progress
+    assert run("tabulate", example.out)[1] == "count\n100\n"
+    assert (
+        "Wrote 4 rows"
+        in run("tabulate", example.out, "--table", "sex", "--area", "town", "-o", example.out / "t.csv")[1]
+    )
+
+
+@pytest.mark.parametrize("option", [("--estimator", "best"), ("--workers", 0), ("--seed", "x"), ("--unknown",)])
+def test_a_bad_option_exits_with_2(run, example, ledger_path, option):
+    assert run("release", example.folder, "-o", example.out, *option)[:2] == (2, "")
+    assert not ledger_path.exists()
+
+
+def test_bad_input_exits_with_2_and_no_traceback(run, example):
+    status, out, message = run("check", example.edit("records.csv", ",9", ",-9").folder, "--json")
+    assert (status, out, message) == (2, "", "records.csv, line 6: count is -9, and cannot be negative.\n")
+
+
+def test_the_demo_runs_twice_and_leaves_the_users_ledger_alone(run, tmp_path, monkeypatch, ledger_path):
+    monkeypatch.chdir(tmp_path)
+    pages = [Path(run("demo")[1].splitlines()[-1]) for _ in range(2)]
+    assert pages[0] != pages[1]
+    assert all(page.is_file() for page in pages)
+    assert not ledger_path.exists()
+    records = pl.read_csv("tallyveil-demo/study/records.csv").join(
+        pl.read_csv("tallyveil-demo/study/areas.csv"), "block"
+    )
+    assert records["count"].sum() == pytest.approx(100_000, rel=0.02)
+    assert records["residence"].n_unique() == 4
+    share = (pl.col("count") * (pl.col("group") == "A")).sum() / pl.col("count").sum()
+    assert records.group_by("neighbourhood").agg(share)["count"].std() > 0.1
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, tallyveil.cli; print([m for m in ('numpy', 'polars', 'pydantic') if m in sys.modules])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_no_package_hides_an_exported_function():
+    assert not {module.name for module in pkgutil.iter_modules(tallyveil.__path__)} & set(tallyveil.__all__)

@@ -1,0 +1,116 @@
+import gzip
+import io
+
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from conftest import AREAS, RECORDS
+
+import tallyveil
+from tallyveil.records.read import read_records
+from tallyveil.study.study import load_study
+
+TEXT = {"schema_overrides": {"block": pl.String}}
+CLEAN = pl.read_csv(io.StringIO(RECORDS), **TEXT).sort("block", "home", "age")
+
+SAVED_AS = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "old Mac line ends": lambda text: text.replace("\n", "\r"),
+    "no last line end": str.rstrip,
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "capitals": str.upper,
+    "empty rows": lambda text: text.replace("\n", "\n\n,,,,\n"),
+    "title": lambda text: 'The "2020" count, by block\n\n' + text,
+    "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"\n',
+    "decimals": lambda text: text.replace(",30", ",30.0").replace(",2,", ",2.0,"),
+    "extra column": lambda text: text.replace("\n", ',"a, b\nc"\n').replace('"a, b\nc"', "note", 1),
+}
+
+
+def people(example, source=None):
+    study = load_study(example)
+    return study.as_frame(read_records(study, source).truth)
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_result(example, way):
+    (example.folder / "records.csv").write_bytes(SAVED_AS[way](RECORDS).encode())
+    assert people(example).equals(CLEAN)
+
+
+def test_every_format_gives_the_same_result(example, tmp_path):
+    (tmp_path / "r.csv.gz").write_bytes(gzip.compress(RECORDS.encode()))
+    CLEAN.write_parquet(tmp_path / "r[1].parquet")
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        book.add_worksheet("About").write("A1", "Counts by block")
+        CLEAN.write_excel(book, "Data", position="B3")
+    one_row_a_person = CLEAN.with_columns(count=pl.int_ranges("count")).explode("count").with_columns(count=1.0)
+    frames = [CLEAN, CLEAN.lazy(), one_row_a_person, pd.read_csv(io.StringIO(RECORDS), dtype={"block": "category"})]
+    frames[-1]["block"] = frames[-1]["block"].cat.rename_categories(lambda code: f"{int(code):03}")
+    for source in [*tmp_path.glob("r*"), *frames]:
+        assert people(example, source).equals(CLEAN), source
+
+
+def test_codes_that_pandas_turned_into_floats_are_the_same_codes(example):
+    areas = pd.read_csv(io.StringIO(AREAS.replace("Oak", "7").replace("Elm", "8")), dtype={"block": str})
+    assert areas["school"].dtype == float
+    assert load_study(example, areas).areas["school"].to_list() == ["7", "7", None, "8", "7"]
+
+
+def test_lines_are_counted_through_titles_gaps_and_values_that_span_lines(example):
+    text = 'Title\n\nblock,home,age,sex,count,note\n011,house,0,male,1,"two\nlines"\n\n011,house,0,x,1,\n'
+    (example.folder / "records.csv").write_text(text)
+    with pytest.raises(tallyveil.InputError, match='line 7: sex is "x"'):
+        people(example)
+
+
+def test_a_workbook_names_the_row_that_excel_shows(example, tmp_path):
+    CLEAN.with_columns(pl.col("count").replace(30, -30)).write_excel(tmp_path / "r.xlsx", position="B3")
+    with pytest.raises(tallyveil.InputError, match=r"r\.xlsx, row 5: count is -30"):
+        people(example, tmp_path / "r.xlsx")
+
+
+def test_records_above_the_header_are_not_taken_for_a_title(example, tmp_path):
+    header, first, *rest = RECORDS.splitlines()
+    (tmp_path / "r.csv").write_text("\n".join([first, header, *rest]))
+    with pytest.raises(tallyveil.InputError, match="line 1: this looks like data, but the header is on line 2"):
+        people(example, tmp_path / "r.csv")
+
+
+@pytest.mark.parametrize("second_header", [True, False])
+def test_records_split_over_sheets_are_not_half_read(example, tmp_path, second_header):
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        CLEAN.head(3).write_excel(book, "First")
+        CLEAN.tail(3).write_excel(book, "Second", include_header=second_header, autofilter=False)
+    with pytest.raises(tallyveil.InputError, match="the sheet "Second" seems to hold more of the table in "First""):
+        people(example, tmp_path / "r.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("r.csv", RECORDS.replace("021,house", "021,mäison").encode("cp1252"), "line 6: the text is not UTF-8"),
+        ("r.csv", RECORDS.encode("utf-16"), "not UTF-8"),
+        ("r.csv", RECORDS.encode("utf-16-le"), "not UTF-8"),
+        ("r.csv", b"", "is empty"),
+        ("r.csv", RECORDS.split()[0].encode(), "holds no records"),
+        ("r.csv.gz", gzip.compress(RECORDS.encode())[:-12], "cannot be read"),
+        ("r.parquet", RECORDS.encode(), "cannot be read as Parquet"),
+        ("r.xlsx", RECORDS.encode(), "cannot be read as a workbook"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_cannot_be_read_says_why(example, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(tallyveil.InputError, match=message):
+        people(example, tmp_path / name)
+
+
+def test_values_that_differ_only_in_case_are_not_guessed(example):
+    example.edit("study.toml", '"female", "male"', '"female", "male", "MALE"').edit("records.csv", "2,male", "2,Male")
+    with pytest.raises(tallyveil.InputError, match='sex is "Male"'):
+        people(example)

@@ -1,0 +1,191 @@
+import stat
+
+import numpy as np
+import polars as pl
+import pytest
+from filelock import FileLock
+
+import tallyveil
+from tallyveil.estimate.sweep import ESTIMATORS, estimate
+from tallyveil.pipeline.inputs import read_inputs
+from tallyveil.pipeline.release import verify
+from tallyveil.study.queries import Queries
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_release_writes_what_the_manual_says(example):
+    result = tallyveil.release(example, example.out)
+    assert result.folder == example.out / "public"
+    assert sorted(files(result.folder)) == [
+        "areas.parquet",
+        "counts.parquet",
+        "statement.html",
+        "statement.json",
+        "study.toml",
+    ]
+    assert mode(example.out / "private") == 0o700
+    text, number = pl.String, pl.Int64
+    assert dict(result.counts.schema) == {"block": text, "home": text, "age": number, "sex": text, "count": number}
+    assert result.counts["count"].sum() == 100
+    assert result.statement["exact"] == [{"level": "(whole region)", "areas": 1, "table": "total"}]
+    assert tallyveil.budget(result.folder) == tallyveil.budget(example)
+
+
+def test_two_real_releases_have_different_noise(example):
+    first, second = (tallyveil.release(example, example.out / name, again=True).counts for name in "ab")
+    assert not first.equals(second)
+
+
+def test_a_simulation_is_private_and_says_so(example):
+    result = tallyveil.release(example, example.out, seed=3)
+    assert sorted(path.name for path in example.out.iterdir()) == ["private", "simulation"]
+    assert mode(result.folder) == 0o700
+    notice = result.statement["notice"]
+    assert notice.startswith("Confidential")
+    assert notice in result.page.read_text()
+    assert pl.read_parquet_metadata(result.folder / "counts.parquet")["notice"] == notice
+    assert set(tallyveil.tabulate(result, out=example.out / "table.csv")["notice"]) == {notice}
+    assert mode(example.out / "table.csv") == 0o600
+
+
+def test_nothing_but_the_counts_depends_on_the_records(example):
+    example.edit("study.toml", "[records]", '# Ask the warden first\n[records]\ndataset = "secret name"')
+    before = files(tallyveil.release(example, example.out / "a", seed=0).folder)
+    example.edit("records.csv", "111,house,2,female", "112,house,0,male")
+    after = files(tallyveil.release(example, example.out / "b", seed=0).folder)
+    assert [name for name in before if before[name] != after[name]] == ["counts.parquet"]
+    for private in (b"warden", b"secret name", b"records.csv", b"remark", str(example.folder).encode()):
+        assert not [name for name, content in after.items() if private in content]
+
+
+def test_the_order_of_rows_in_the_input_changes_nothing(example):
+    before = tallyveil.release(example, example.out / "a", seed=0).counts
+    frames = {name: pl.read_csv(example.folder / f"{name}.csv", infer_schema=False) for name in ("areas", "records")}
+    shuffled = {name: frame.reverse() for name, frame in frames.items()}
+    assert tallyveil.release(example, example.out / "b", seed=0, **shuffled).counts.equals(before)
+
+
+def test_microdata_has_one_row_a_person(example):
+    result = tallyveil.release(example, example.out, microdata=True)
+    people = pl.read_parquet(result.folder / "microdata.parquet")
+    assert people.group_by(pl.all(), maintain_order=True).agg(count=pl.len().cast(pl.Int64)).equals(result.counts)
+
+
+class Stored:
+    """The published measurements behind the estimator's interface."""
+
+    def __init__(self, study, tables, frame):
+        self.tables, self.queries = tables, Queries.of_tables(study.schema, tables)
+        self.answers = np.zeros((self.queries.size, study.tree.size), np.int64)
+        self.variance = np.full((len(tables), study.tree.size), np.inf)
+        for (level, name), part in frame.group_by("measured_level", "measured_table"):
+            nodes, number = study.tree.nodes(study.tree.levels.index(level)), [t.name for t in tables].index(name)
+            rows = slice(*self.queries.offsets[number : number + 2])
+            self.answers[rows, nodes] = part["noisy_count"].to_numpy().reshape(len(nodes), -1).T
+            self.variance[number, nodes] = part["noise_variance"].unique().item()
+
+    def variances(self, nodes):
+        return self.variance.take(nodes, axis=1)
+
+    def read(self, nodes, queries):
+        return self.answers[queries].take(nodes, axis=1)
+
+
+def test_the_counts_follow_from_the_published_measurements_alone(example):
+    result = tallyveil.release(example, example.out, measurements=True)
+    frame = pl.read_parquet(result.folder / "measurements")
+    assert len(frame) == (2 + 3 + 5) * (1 + 4 + 16)
+    inputs = read_inputs(example, None, None)
+    stored = Stored(inputs.study, inputs.allocation.tables, frame)
+    again = estimate(inputs.study, stored, inputs.levels, ESTIMATORS["topdown"])
+    assert inputs.study.as_frame(again).equals(result.counts)
+
+
+def test_measurements_are_labelled_with_their_area_and_cell(example):
+    result = tallyveil.release(example.without_noise(), example.out, measurements=True)
+    frame = pl.read_parquet(result.folder / "measurements").filter(measured_level="ward", measured_table="stage*sex")
+    assert frame.filter(pl.col("noisy_count") > 0).select(
+        "town", "ward", "block", "stage", "sex", "noisy_count"
+    ).rows() == [
+        ("East", "1", None, "child", "female", 16),
+        ("East", "1", None, "adult", "male", 55),
+        ("East", "2", None, "adult", "female", 9),
+        ("West", "1", None, "adult", "female", 20),
+    ]
+
+
+def test_the_noise_has_the_variance_that_is_published(example):
+    example.edit("study.toml", "to = 3", "to = 999")
+    frame = pl.read_parquet(tallyveil.release(example, example.out, seed=0, measurements=True).folder / "measurements")
+    empty = frame.filter(pl.col("age") > 3)
+    assert empty["noise_variance"].unique().to_list() == [18]  # 1 / (0.5 / 9)
+    assert empty["noisy_count"].var() == pytest.approx(18, rel=0.03)
+
+
+def test_a_folder_in_use_is_refused_and_left_alone(example, ledger_path):
+    example.out.mkdir()
+    (example.out / "notes.txt").write_text("mine")
+    for out in (example.out, example.out / "notes.txt"):
+        with pytest.raises(tallyveil.InputError, match=r"holds notes\.txt|is a file"):
+            tallyveil.release(example, out)
+    with pytest.raises(tallyveil.InputError, match="cannot be written"):
+        tallyveil.release(example, example.out / "notes.txt" / "below")
+    assert files(example.out) == {"notes.txt": b"mine"}
+    assert not ledger_path.exists()
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_finished_release_is_never_overwritten(example, seed):
+    tallyveil.release(example, example.out, seed=seed)
+    before = files(example.out)
+    with pytest.raises(tallyveil.InputError, match="already in use"):
+        tallyveil.release(example, example.out, seed=seed, again=True)
+    assert files(example.out) == before
+
+
+def test_two_releases_cannot_share_a_folder(example, ledger_path):
+    with FileLock(example.out / "private" / "lock"), pytest.raises(tallyveil.InputError, match="is running"):
+        tallyveil.release(example, example.out)
+    assert not ledger_path.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({(4, 0): 1}, "an exact table"),
+        ({(4, 0): -1, (4, 1): 1}, "non-negativity"),
+        ({(1, 8): 1, (1, 15): -1}, "an impossible cell"),
+        ({(0, 15): 1, (1, 15): -1}, "a bound"),
+    ],
+)
+def test_the_final_check_catches_each_kind_of_broken_rule(example, changes, fault):
+    inputs = read_inputs(example, None, None)
+    counts = inputs.records.truth.tolil()
+    for place, change in changes.items():
+        counts[place] += change
+    with pytest.raises(AssertionError, match=f"breaks {fault},"):
+        verify(inputs, counts.tocsr())
+
+
+def test_labels_stay_text_in_the_statement(example):
+    example.edit("study.toml", "Two towns", "<script>alert(1)</script>").edit("study.toml", "child", '"<b>"')
+    page = tallyveil.release(example.edit("study.toml", '""<b>""', '"<b>"'), example.out).page.read_text()
+    assert "<script>" not in page
+    assert "<b>" not in page
+    assert "&lt;script&gt;alert(1)" in page
+
+
+def test_the_statement_says_what_was_never_measured(example):
+    example.append("study.toml", "[measure.ward]\nshare = 1\ntables = { 'home*age' = 1 }\n")
+    example.append("study.toml", "[measure.block]\nshare = 1\ntables = { home = 1 }\n")
+    assert tallyveil.release(example, example.out).statement["cautions"][2:] == [
+        "age is not measured below the level of ward, so those counts are filled in, not estimated.",
+        "sex is not measured, so those counts are filled in, not estimated.",
+    ]
