@@ -86,7 +86,7 @@ def test_records_split_over_sheets_are_not_half_read(example, tmp_path, second_h
     with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
         CLEAN.head(3).write_excel(book, "First")
         CLEAN.tail(3).write_excel(book, "Second", include_header=second_header, autofilter=False)
-    with pytest.raises(tallyveil.InputError, match="the sheet "Second" seems to hold more of the table in "First""):
+    with pytest.raises(tallyveil.InputError, match='the sheet "Second" seems to hold more of the table in "First"'):
         people(example, tmp_path / "r.xlsx")
 
 
@@ -108,6 +108,11 @@ def test_a_file_that_cannot_be_read_says_why(example, tmp_path, name, content, m
     (tmp_path / name).write_bytes(content)
     with pytest.raises(tallyveil.InputError, match=message):
         people(example, tmp_path / name)
+
+
+def test_accents_and_spaces_match_however_they_are_encoded(example):
+    example.edit("study.toml", '"house"', '"caf\u00e9 flat"').edit("records.csv", "house", "cafe\u0301\u00a0flat")
+    assert people(example)["home"][0] == "caf\u00e9 flat"
 
 
 def test_values_that_differ_only_in_case_are_not_guessed(example):

@@ -48,13 +48,17 @@ def test_detailed_blocks_are_the_counts(exact):
 
 def test_areas_of_ones_own(exact, tmp_path):
     plan = tmp_path / "plan.csv"
-    plan.write_text("block,zone\n111,A\n011,A\n112,B\n021,\n")
+    plan.write_text("My plan\nblock,zone\n111,A\n011,A\n112,B\n021,\n")
     assert tallyveil.tabulate(exact, areas=plan).to_dicts() == [{"zone": "A", "count": 62}, {"zone": "B", "count": 0}]
     frame = pl.DataFrame({"block": ["012"], "zone": "A", "other": "B"})
     assert tallyveil.tabulate(exact, "total", "other", areas=frame).rows() == [("B", 29)]
     with pytest.raises(tallyveil.InputError, match="which column"):
         tallyveil.tabulate(exact, areas=frame)
-    for line, message in {"9,A": 'line 3: block "9" is not in the list', "011,B": "already on line 2"}.items():
+    for line, message in {
+        "9,A": 'line 3: block "9" is not in the list',
+        "011,B": "already on line 2",
+        "012,a": "but",
+    }.items():
         plan.write_text(f"block,zone\n011,A\n{line}\n")
         with pytest.raises(tallyveil.InputError, match=message):
             tallyveil.tabulate(exact, areas=plan)

@@ -1,5 +1,6 @@
 """The command line: one small module for each command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -29,6 +30,8 @@ def options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
     try:
         app(prog_name="tallyveil")
     except InputError as error:

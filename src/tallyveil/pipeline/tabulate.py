@@ -82,7 +82,9 @@ def _own_members(study: Study, table: Table, source: TableSource, kind: str | No
         raise InputError(f'"{kind}" already names a column of the table. Give your areas another name.')
     sheet = read_table(source, [finest, kind], "areas")
     sheet.areas(finest, study.codes)
-    return sheet.unique(finest), sheet.frame.select(kind)
+    if sheet.frame[kind].is_null().all():
+        raise InputError(f"{sheet.name} puts no {finest} in any {kind}.")
+    return sheet.unique(finest), sheet.spelled_one_way(kind).to_frame()
 
 
 def _count(

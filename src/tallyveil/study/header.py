@@ -19,7 +19,9 @@ class Header(NamedTuple):
             raise InputError(f"{name} is empty.")
         positions = {column: self._position(column, name) for column in columns}
         for number, row in enumerate(self.above, 1):
-            if 2 * sum(at < len(row) and bool(_folded(row[at])) for at in positions.values()) > len(positions):
+            filled = {at for at, cell in enumerate(row) if _folded(cell)}
+            is_title = len(filled) == 1 < len(self.headings)
+            if not is_title and 2 * len(filled & set(positions.values())) > len(positions):
                 raise InputError(
                     f"{name}, {unit} {number}: this looks like data, but the header is on {unit} "
                     f"{len(self.above) + 1}. Put the header first."

@@ -52,6 +52,22 @@ class Sheet:
         self.refuse(~values.is_first_distinct().to_numpy(), repeated)
         return values
 
+    def spelled_one_way(self, column: str, within: Sequence[str] = ()) -> pl.Series:
+        """Refuse codes that would make two areas of what was surely meant as one."""
+        values, seen = self.frame[column], self.frame[column].drop_nulls().unique()
+        if not _loosely(seen).is_duplicated().any():
+            return values
+        alike = self.frame.select(*within, _loosely(values))
+        first = alike.with_row_index("count").select(pl.first("count").over(alike.columns)).to_series().to_numpy()
+        self.refuse(
+            values.ne_missing(values.gather(first)).to_numpy(),
+            lambda row: (
+                f'{column} is "{values[row]}" here, but "{values[int(first[row])]}" on {self.unit} '
+                f"{self.lines[first[row]]}. Spell one area one way, and two areas more differently."
+            ),
+        )
+        return values
+
     def whole_numbers(self, column: str) -> Ints:
         text = self.filled(column)
         numbers = text.cast(pl.Int64, strict=False)
@@ -69,13 +85,12 @@ class Sheet:
     def values(self, column: str, declared: Sequence[str | int]) -> Ints:
         """The position of each row's value among those declared."""
         text = self.filled(column)
-        exact = {str(label): position for position, label in enumerate(declared)}
-        loose: dict[str, int] = {}
-        for label, position in exact.items():
-            loose[_loosely(label)] = -1 if _loosely(label) in loose else position
-        seen = text.unique().to_list()
-        found = [exact.get(value, loose.get(_loosely(value), -1)) for value in seen]
-        positions = _look_up(text, pl.Series(seen, dtype=pl.String), np.array(found, np.int64))
+        labels, seen = pl.Series([str(label) for label in declared]), text.unique()
+        loose, numbers = _loosely(labels), np.arange(len(labels))
+        unmistakable = loose.is_unique()
+        exactly = _look_up(seen, labels, numbers)
+        loosely = _look_up(_loosely(seen), loose.filter(unmistakable), numbers[unmistakable.to_numpy()])
+        positions = _look_up(text, seen, np.where(exactly >= 0, exactly, loosely))
         self.refuse(
             positions < 0,
             lambda row: (
@@ -99,15 +114,16 @@ def _look_up(text: pl.Series, keys: pl.Series, positions: Ints) -> Ints:
     return text.replace_strict(keys, pl.Series(positions), default=-1, return_dtype=pl.Int64).to_numpy()
 
 
-def _loosely(value: str) -> str:
-    number = re.match(WHOLE_NUMBER, value)
-    return str(int(number[1])) if number else value.casefold()
+def _loosely(text: pl.Series) -> pl.Series:
+    """Text without the differences that typing and spreadsheets bring in."""
+    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
+    number = plain.str.extract(WHOLE_NUMBER).str.replace(r"^0+([0-9])", "$1")
+    return number.fill_null(plain)
 
 
 def _code_hint(code: str, codes: pl.Series) -> str:
-    bare = codes.str.strip_chars_start("0").str.to_lowercase()
-    alike = codes.filter(bare == code.removesuffix(".0").lstrip("0").lower())
-    if len(alike) and alike[0].lower() == code.lower():
+    alike = codes.filter(_loosely(codes) == _loosely(pl.Series([code]))[0])
+    if len(alike) and not alike[0].isdigit():
         return f' The list spells it "{alike[0]}".'
     if len(alike) or re.fullmatch(r"\d[.,]\d+E\+\d+", code, re.IGNORECASE):
         listed = f' The list has "{alike[0]}".' if len(alike) else ""

@@ -138,8 +138,11 @@ def _areas(settings: Settings, source: TableSource) -> pl.DataFrame:
     sheet = read_table(source, list(dict.fromkeys(text + numbers)), "areas")
     if sheet.frame.is_empty():
         raise InputError(f"{sheet.name} lists no areas.")
-    for level in levels[:-1]:
+    for depth, level in enumerate(levels[:-1]):
         sheet.filled(level)
+        sheet.spelled_one_way(level, within=levels[:depth])
+    for overlay in settings.areas.overlays:
+        sheet.spelled_one_way(overlay)
     sheet.unique(levels[-1])
     columns = [pl.Series(column, sheet.whole_numbers(column)) for column in dict.fromkeys(numbers)]
     return sheet.frame.with_columns(columns).sort(levels)
