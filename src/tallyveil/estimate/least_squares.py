@@ -19,6 +19,7 @@ from tallyveil.jit import kernel
 
 TOLERANCE = 0.005  # people
 MAX_SWEEPS = 3000
+REST = 16  # sweeps
 LIMIT_STIFFNESS = 1.5  # times the curvature of the measured terms
 
 
@@ -49,13 +50,18 @@ def _fit(
     pull = stiffness * (_row_sums(rows, x, len(target)) - aim)
     give = _give(rows, stiffness, allowed)
     price = np.zeros(len(x))
-    order = np.arange(len(x))
+    order, busy = np.arange(len(x)), len(x)
     for sweep in range(MAX_SWEEPS):
-        _shuffle(order, sweep)
-        moved = _sweep(order, parent, rows, stiffness, give, x, pull, price)
+        visited = busy
+        _shuffle(order[:busy], sweep)
+        moved, busy = _sweep(order[:busy], parent, rows, stiffness, give, x, pull, price)
         gap = _steer(steered, target, weight, low, high, stiffness, aim, pull)
-        if max(moved * slowness, gap) < tolerance:
+        settled = max(moved * slowness, gap) < tolerance
+        if settled and visited == len(x):
             break
+        # Most cells of a large schema stay empty, so those that did not move sit out the next few sweeps.
+        if settled or 4 * busy > len(x) or sweep % REST == REST - 1:
+            busy = len(x)
     return x, sweep + 1
 
 
@@ -185,12 +191,13 @@ def _shuffle(order: Ints, sweep: int) -> None:
 @kernel
 def _sweep(
     order: Ints, parent: Ints, rows: Ints, stiffness: Floats, give: Floats, x: Floats, pull: Floats, price: Floats
-) -> float:
-    """Re-share every cell once, and return the largest move."""
+) -> tuple[float, int]:
+    """Re-share each cell once. Return the largest move, and how many cells moved: they now lead `order`."""
     children = x.shape[1]
     wish = np.empty(children)
-    largest = 0.0
-    for cell in order:
+    largest, busy = 0.0, 0
+    for turn in range(len(order)):
+        cell = order[turn]
         for child in range(children):
             wish[child] = 0.0
         for layer in range(rows.shape[1]):
@@ -209,11 +216,13 @@ def _sweep(
             moved = max(moved, abs(wish[child]))
         if moved > 0:
             largest = max(largest, moved)
+            order[turn], order[busy] = order[busy], cell
+            busy += 1
             for layer in range(rows.shape[1]):
                 row = rows[cell, layer]
                 for child in range(children):
                     pull[row, child] += stiffness[row, child] * wish[child]
-    return largest
+    return largest, busy
 
 
 @kernel

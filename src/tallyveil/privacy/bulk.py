@@ -68,8 +68,9 @@ def _settle(
                 bucket += 1
             magnitude, settled = bucket, prefix <= thresholds[start + bucket, 0]
             if step > 1:
-                magnitude = bucket * step + (words[1, row, skip + column] & step - 1)
-                passes = words[2, row, skip + column] & MASK <= MASK - shapes[sampler, 2] - shapes[sampler, 3] * bucket
+                offset, trial = words[1, row, skip + column] & step - 1, words[2, row, skip + column] & MASK
+                magnitude = bucket * step + offset
+                passes = trial <= MASK - offset * (shapes[sampler, 2] + shapes[sampler, 3] * bucket)
                 settled = settled and passes and magnitude > 0
             draws[row, column] = (magnitude ^ sign) - sign if settled else UNDECIDED
             undecided += not settled

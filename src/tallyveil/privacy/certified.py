@@ -18,16 +18,16 @@ def exp_bounds(x: Fraction, bits: int) -> Bounds:
     """Bounds on exp(-x), for x >= 0."""
     if x >= bits:
         return 0, 1
-    halvings = math.ceil(x).bit_length()
-    small, guard = x / 2**halvings, halvings + 32
+    halvings = math.floor(x).bit_length()
+    numerator, denominator, guard = x.numerator, x.denominator << halvings, halvings + 32
     one = 1 << bits + guard
-    # Sum the series of exp(+small). As small < 1, the terms after the last come to less than it.
+    # Sum the series of exp(+x / 2^halvings). As that exponent is below 1, the terms after the last come to less than it.
     low = high = term_low = term_high = one
     order = 0
     while term_high > 1:
         order += 1
-        term_low = term_low * small.numerator // (small.denominator * order)
-        term_high = _divide_up(term_high * small.numerator, small.denominator * order)
+        term_low = term_low * numerator // (denominator * order)
+        term_high = _divide_up(term_high * numerator, denominator * order)
         low, high = low + term_low, high + term_high
     bounds = one * one // (high + term_high), _divide_up(one * one, low)
     for _ in range(halvings):

@@ -21,7 +21,7 @@ class Noise:
         return cls(Fraction(0), 1 / scale)
 
     def exponent(self, magnitude: int) -> Fraction:
-        return self.quadratic * magnitude**2 + self.linear * magnitude
+        return (self.quadratic * magnitude + self.linear) * magnitude
 
     @property
     def variance(self) -> float:

@@ -48,9 +48,9 @@ class Randomness:
 
     def stream(self, node: int, query: int) -> Iterator[int]:
         """The endless words of one address, unsigned."""
-        for index in count():
-            pair = self.words(range(node, node + 1), np.array([query]), range(index, index + 1))
-            yield int(pair[0, 0, node % 2]) % 2**64
+        for index in count(step=8):
+            pairs = self.words(range(node, node + 1), np.array([query]), range(index, index + 8))
+            yield from pairs[:, 0, node % 2].view(np.uint64).tolist()
 
 
 @kernel

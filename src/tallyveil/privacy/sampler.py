@@ -72,15 +72,15 @@ class Sampler:
         return np.array([(low - 1, high - 1) for low, high in bounds], np.int64)
 
     def squeeze(self) -> tuple[int, int]:
-        """(a, b) such that a trial whose 63 bits are below 2^63 - a - b j is sure to pass in bucket j.
+        """(a, b) such that, in bucket j, a trial whose 63 bits are below 2^63 - offset (a + b j) is sure to pass.
 
-        The excess in bucket j is at most exponent((j + 1) step) - exponent(j step), which is linear
-        in j, and exp(-x) >= 1 - x.
+        The exponent is convex, so the excess is at most the offset times its mean slope over the bucket,
+        which is linear in j. And exp(-x) >= 1 - x.
         """
         if self.step == 1:
             return 0, 0
-        growth = 2 * self.noise.quadratic * self.step**2
-        return math.ceil(self.noise.exponent(self.step) * 2**BITS), math.ceil(growth * 2**BITS)
+        first_slope, growth = self.noise.exponent(self.step) / self.step, 2 * self.noise.quadratic * self.step
+        return math.ceil(first_slope * 2**BITS), math.ceil(growth * 2**BITS)
 
     def _bound_cumulative(self, bits: int) -> list[Bounds]:
         # With single magnitudes, halving zero's weight lets a fair sign give each integer its due.
