@@ -59,7 +59,7 @@ FAULTS = {
         "study.toml",
         "min = 1\n",
         "min = 1\n" + HOUSES,
-        'contradict each other in block "012":\nstudy.toml, line 33: the count of people whose age is "2" is at '
+        'contradict each other in block "012":\nstudy.toml, line 33: the count of people whose age is 2 is at '
         'least 1.\nstudy.toml, line 37: the count of people whose stage is "adult" is at most 0.',
     ),
     "repeated area": ("areas.csv", "2,021", "2,011", 'areas.csv, line 4: block "011" is already on line 2.'),

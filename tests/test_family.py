@@ -35,6 +35,17 @@ def test_least_squares_copes_with_tables_of_very_different_precision(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+def test_least_squares_keeps_its_limits_when_noise_dwarfs_the_counts(seed):
+    parent, measured, limits, _ = random_family(seed)
+    noisy = np.random.default_rng(seed).normal(0, 3000, measured.noisy.shape)
+    measured = measured._replace(noisy=noisy)
+    x = fit(parent, measured, limits)
+    sums = peers.summing_matrix(limits.row_of_cell, len(limits.lower)) @ x
+    assert sums == pytest.approx(sums.clip(limits.lower, limits.upper), abs=0.01)
+    assert x == pytest.approx(peers.piqp_fit(parent, measured, limits), abs=0.5)
+
+
+@pytest.mark.parametrize("seed", range(20))
 def test_totals_first_agrees_with_piqp(seed):
     family = Family(*random_family(seed)[:3], totals_first=True)
     assert fit_in_passes(family) == pytest.approx(fit_in_passes(family, peers.piqp_fit), abs=0.1)

@@ -35,6 +35,7 @@ def test_a_release_writes_what_the_manual_says(example):
     assert dict(result.counts.schema) == {"block": text, "home": text, "age": number, "sex": text, "count": number}
     assert result.counts["count"].sum() == 100
     assert result.statement["exact"] == [{"level": "(whole region)", "areas": 1, "table": "total"}]
+    assert "The exact number of people in the whole region." in " ".join(result.page.read_text().split())
     assert tallyveil.budget(result.folder) == tallyveil.budget(example)
 
 

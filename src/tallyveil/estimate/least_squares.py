@@ -11,6 +11,8 @@ Limits, and tables measured far better than the cells, would make that ratio lar
 toward an `aim`, which moves after each sweep until the pull is that of the real term.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tallyveil.arrays import Bools, Floats, Ints
@@ -19,13 +21,25 @@ from tallyveil.jit import kernel
 
 TOLERANCE = 0.005  # people
 MAX_SWEEPS = 3000
+IMBALANCE = 20.0
+MAX_BOOST = 1e12
 REST = 16  # sweeps
 LIMIT_STIFFNESS = 1.5  # times the curvature of the measured terms
 
 
+class Terms(NamedTuple):
+    """The measured rows and then the limited ones, each array but the first as [row, child]."""
+
+    rows: Ints  # [cell, layer]
+    target: Floats
+    weight: Floats
+    low: Floats
+    high: Floats
+
+
 def fit(parent: Ints, measured: Measured, limits: Limits, tolerance: float = TOLERANCE) -> Floats:
     """The children's histograms as [cell, child]."""
-    return _fit(parent, *measured, *limits, tolerance)[0]
+    return _fit(parent, *measured, *limits, tolerance)
 
 
 @kernel
@@ -39,30 +53,36 @@ def _fit(
     lower: Floats,
     upper: Floats,
     tolerance: float,
-) -> tuple[Floats, int]:
+) -> Floats:
     allowed = _allowed(limit_rows, upper)
     size = np.maximum(noisy[total_row], 0.0) + 1.0 if total_row >= 0 else np.ones(noisy.shape[1])
     x = _proportional(parent, allowed, size)
-    rows, target, weight, low, high = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
-    stiffness, slowness = _stiffness(rows, weight, low)
-    steered = np.flatnonzero((stiffness != weight).sum(axis=1))
-    aim = np.where(weight > 0, target, _row_sums(rows, x, len(target)))
-    pull = stiffness * (_row_sums(rows, x, len(target)) - aim)
-    give = _give(rows, stiffness, allowed)
-    price = np.zeros(len(x))
-    order, busy = np.arange(len(x)), len(x)
+    terms = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
+    rows, sums = terms.rows, _row_sums(terms.rows, x, len(terms.target))
+    stiffness, slowness = _stiffness(rows, terms.weight, terms.low)
+    steered = np.flatnonzero((stiffness != terms.weight).sum(axis=1))
+    aim = np.where(terms.weight > 0, terms.target, sums)
+    pull = stiffness * (sums - aim)
+    give, price = _give(rows, stiffness, allowed), np.zeros(len(x))
+    order, busy, boost = np.arange(len(x)), len(x), 1.0
     for sweep in range(MAX_SWEEPS):
-        visited = busy
+        whole, before = busy == len(x), pull[steered]
         _shuffle(order[:busy], sweep)
         moved, busy = _sweep(order[:busy], parent, rows, stiffness, give, x, pull, price)
-        gap = _steer(steered, target, weight, low, high, stiffness, aim, pull)
-        settled = max(moved * slowness, gap) < tolerance
-        if settled and visited == len(x):
+        # A row whose cells are all resting cannot respond, so steering it would overshoot.
+        awake = steered if whole else steered[(pull[steered] != before).sum(axis=1) > 0]
+        gap = _steer(awake, terms, stiffness, aim, pull)
+        settled = max(moved * slowness * boost, gap) < tolerance
+        if settled and whole:
             break
+        factor = _rebalance(moved, gap, tolerance, boost) if sweep and sweep % REST == 0 else 1.0
+        if factor != 1:
+            _stiffen(factor, steered, terms, stiffness, aim, pull)
+            give, boost = _give(rows, stiffness, allowed), boost * factor
         # Most cells of a large schema stay empty, so those that did not move sit out the next few sweeps.
         if settled or 4 * busy > len(x) or sweep % REST == REST - 1:
             busy = len(x)
-    return x, sweep + 1
+    return x
 
 
 @kernel
@@ -93,8 +113,8 @@ def _proportional(parent: Ints, allowed: Bools, size: Floats) -> Floats:
 @kernel
 def _terms(
     measured_rows: Ints, noisy: Floats, precision: Floats, limit_rows: Ints, lower: Floats, upper: Floats
-) -> tuple[Ints, Floats, Floats, Floats, Floats]:
-    """One list of rows: the measured ones, then the limited ones. Layers that do nothing are left out."""
+) -> Terms:
+    """Layers that neither measure nor limit anything are left out."""
     first, children = noisy.shape
     shape = (first + len(lower), children)
     target, weight, low, high = (np.zeros(shape), np.zeros(shape), np.full(shape, -np.inf), np.full(shape, np.inf))
@@ -117,7 +137,7 @@ def _terms(
             rows[cell, kept] = row
             needed |= row < len(matters) and matters[row]
         kept += needed
-    return rows[:, :kept].copy(), target, weight, low, high
+    return Terms(rows[:, :kept].copy(), target, weight, low, high)
 
 
 @kernel
@@ -245,17 +265,27 @@ def _clearing_price(wish: Floats, give: Floats, cell: int, supply: int, price: f
 
 
 @kernel
-def _steer(
-    steered: Ints,
-    target: Floats,
-    weight: Floats,
-    low: Floats,
-    high: Floats,
-    stiffness: Floats,
-    aim: Floats,
-    pull: Floats,
-) -> float:
+def _rebalance(moved: float, gap: float, tolerance: float, boost: float) -> float:
+    """Where noise dwarfs the counts, aims have far to go before any cell responds. Stiffer rows get there sooner."""
+    if gap > max(IMBALANCE * moved, tolerance) and boost < MAX_BOOST:
+        return 4.0
+    return 0.5 if moved > IMBALANCE * gap and boost > 1 else 1.0
+
+
+@kernel
+def _stiffen(factor: float, steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats) -> None:
+    """Scale the steered rows' stiffness, and move their aims so that they pull as before."""
+    for row in steered:
+        for child in range(aim.shape[1]):
+            if stiffness[row, child] != terms.weight[row, child]:
+                aim[row, child] += (1 - 1 / factor) * pull[row, child] / stiffness[row, child]
+                stiffness[row, child] *= factor
+
+
+@kernel
+def _steer(steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats) -> float:
     """Move each aim by the gap between its row's sum and where the real term would put it."""
+    _, target, weight, low, high = terms
     largest = 0.0
     for row in steered:
         for child in range(aim.shape[1]):

@@ -51,7 +51,7 @@ def _level(whole: Budget, areas: int, shares: dict[Table, Fraction]) -> dict[str
 
     tables = {
         table.name: {"cells": table.size, **spending(share), "variance": whole.part(share).noise().variance}
-        for table, share in shares.items()
+        for table, share in sorted(shares.items(), key=lambda item: item[0].size)
     }
     return {"areas": areas, **spending(sum(shares.values(), Fraction(0))), "tables": tables}
 

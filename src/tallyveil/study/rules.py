@@ -65,13 +65,25 @@ def make_bound(rule: BoundSettings, schema: Schema, possible: Bools, areas: pl.D
 
 
 def describe_where(condition: Where) -> str:
-    clauses = (f"{name} is " + " or ".join(f'"{value}"' for value in values) for name, values in condition.items())
+    clauses = (f"{name} is {_describe_values(values)}" for name, values in condition.items())
     return "people whose " + " and ".join(clauses) if condition else "people"
 
 
+def _describe_values(values: list[str | int]) -> str:
+    first = values[0]
+    if len(values) > 2 and isinstance(first, int) and values == list(range(first, first + len(values))):
+        return f"from {first} to {values[-1]}"
+    *others, last = (f'"{value}"' if isinstance(value, str) else str(value) for value in values)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
 def describe_bound(rule: BoundSettings) -> str:
-    limits = [f"at least {rule.min}"] * (rule.min > 0) + [f"at most {rule.max}"] * (rule.max is not None)
-    parts = [" and ".join(limits) + (f" times {rule.per}" if rule.per else "")] if limits else []
-    if rule.per:
+    def times(multiple: int | None) -> str:
+        return str(multiple) if not rule.per else rule.per if multiple == 1 else f"{multiple} times {rule.per}"
+
+    parts = [f"at least {times(rule.min)}"] if rule.min else []
+    if rule.max is not None:
+        parts.append(f"at most {times(rule.max)}")
+    elif rule.per:
         parts.append(f"0 where {rule.per} is 0")
     return f"the count of {describe_where(rule.where)} is {', and '.join(parts) or 'not limited'}"
