@@ -21,7 +21,7 @@ def exp_bounds(x: Fraction, bits: int) -> Bounds:
     halvings = math.floor(x).bit_length()
     numerator, denominator, guard = x.numerator, x.denominator << halvings, halvings + 32
     one = 1 << bits + guard
-    # Sum the series of exp(+x / 2^halvings). As that exponent is below 1, the terms after the last come to less than it.
+    # Sum the series of exp(x / 2^halvings). That exponent is below 1, so the last term exceeds all those left out.
     low = high = term_low = term_high = one
     order = 0
     while term_high > 1:
