@@ -1,4 +1,4 @@
-"""TopDown's estimation beside the same sweep on PIQP and OR-Tools, on one core and the same noise.
+"""Our estimators beside TopDown on PIQP and OR-Tools, on one core and the same noise.
 
 python benchmarks/estimation.py STUDY [STUDY ...]
 """
@@ -9,22 +9,30 @@ from functools import partial
 
 import peers
 
-from tallyveil.estimate.sweep import ESTIMATORS, Estimator, estimate
-from tallyveil.estimate.topdown import fit_in_passes
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.estimate.sweep import estimate
+from tallyveil.estimate.topdown import TopDown, fit_in_passes
 from tallyveil.pipeline.inputs import read_inputs
 from tallyveil.pipeline.release import verify
+from tallyveil.planning.planner import planned
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
+from tallyveil.study.study import load_study
 
-TARGET = 10
-PEER = Estimator(partial(fit_in_passes, fit=peers.piqp_fit), peers.ortools_round)
+
+class Peer(TopDown):
+    def for_level(self, depth, families):
+        return partial(fit_in_passes, fit=peers.piqp_fit)
+
+    def round(self, x, family):
+        return peers.ortools_round(x, family.parent, family.limits, family.totals_first)
 
 
 def run(inputs, estimator):
     """CPU seconds, drawing the noise included, and the mean L1 error of a finest area."""
     noisy = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
     start = time.process_time()
-    counts = estimate(inputs.study, noisy, inputs.levels, estimator)
+    counts = estimate(inputs.study, noisy, inputs.levels, estimator(inputs.study, noisy.tables))
     seconds = time.process_time() - start
     verify(inputs, counts)
     return seconds, abs(counts - inputs.records.truth).sum() / counts.shape[0]
@@ -32,13 +40,13 @@ def run(inputs, estimator):
 
 def main(paths):
     for path in paths:
-        inputs = read_inputs(path, None, None)
-        run(inputs, ESTIMATORS["topdown"])  # loads the compiled kernels
-        (mine, my_error), (other, other_error) = run(inputs, ESTIMATORS["topdown"]), run(inputs, PEER)
+        inputs = read_inputs(planned(load_study(path)))
         print(inputs.study.settings.title)
-        print(f"  tallyveil          {mine:7.2f} CPU s, error {my_error:.2f}")
-        print(f"  PIQP and OR-Tools  {other:7.2f} CPU s, error {other_error:.2f}")
-        print(f"  ratio              {other / mine:7.1f} (target {TARGET})")
+        other, error = run(inputs, Peer)
+        print(f"  {'PIQP and OR-Tools':20}{other:7.2f} CPU s, error {error:.2f}")
+        for name, estimator in ESTIMATORS.items():
+            seconds, error = min(run(inputs, estimator) for _ in range(3))  # the first loads the compiled kernels
+            print(f"  {name:20}{seconds:7.2f} CPU s, error {error:.2f}, {other / seconds:.1f} times as fast")
 
 
 if __name__ == "__main__":

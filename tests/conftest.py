@@ -43,6 +43,10 @@ min = 1
 [publish]
 tables = ["stage*sex"]
 """
+MEASURE = "".join(
+    f'[measure.{level}]\nshare = 1\ntables = {{ total = 1, "stage*sex" = 1, detailed = 1 }}\n'
+    for level in ("town", "ward", "block")
+)
 AREAS = """\
 town,ward,block,school,prisons,remark
 East,1,011,Oak,0,not for publication
@@ -68,7 +72,7 @@ class Example:
     def __init__(self, folder):
         self.folder, self.out = folder / "study", folder / "out"
         self.folder.mkdir(parents=True)
-        for name, text in {"study.toml": STUDY, "areas.csv": AREAS, "records.csv": RECORDS}.items():
+        for name, text in {"study.toml": STUDY + MEASURE, "areas.csv": AREAS, "records.csv": RECORDS}.items():
             (self.folder / name).write_text(text, encoding="utf-8")
 
     def edit(self, name, old, new):
@@ -81,6 +85,9 @@ class Example:
         with (self.folder / name).open("a", encoding="utf-8") as file:
             file.write(text)
         return self
+
+    def unplanned(self):
+        return self.edit("study.toml", MEASURE, "")
 
     def without_noise(self):
         return self.edit("study.toml", "rho = 0.5", "rho = 1e9")

@@ -61,7 +61,7 @@ def cases(draw, budgets=(1e-6, 0.02, 1.0, 30.0)):
     exact = [{"level": draw(st.sampled_from(levels)), "table": draw(tables)} for _ in range(draw(st.integers(0, 3)))]
     neighbours = "replace" if exact else draw(st.sampled_from(["replace", "add-remove"]))
     weights = st.dictionaries(tables, st.sampled_from([1, 3, 200]), min_size=1, max_size=3)
-    measured = draw(st.lists(st.sampled_from(levels), unique=True))
+    measured = draw(st.lists(st.sampled_from(levels), min_size=1, unique=True))
     study = {
         "areas": {"levels": levels},
         "records": {"count": "count"},

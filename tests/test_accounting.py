@@ -58,7 +58,7 @@ def test_charges_are_converted_before_they_are_added():
 
 def test_budget_splits_by_level_table_and_attribute_without_the_records(example):
     (example.folder / "records.csv").unlink()
-    example.append("study.toml", '[measure.town]\nshare = "1/4"\ntables = { "stage*sex" = 1, total = 3 }\n')
+    example.unplanned().append("study.toml", '[measure.town]\nshare = "1/4"\ntables = { "stage*sex" = 1, total = 3 }\n')
     example.append("study.toml", "[measure.block]\nshare = 0.75\ntables = { detailed = 2 }\n")
     result = tallyveil.budget(example)
     assert (result["rho"], result["delta"], result["neighbours"]) == (0.5, 1e-10, "replace")
@@ -71,12 +71,6 @@ def test_budget_splits_by_level_table_and_attribute_without_the_records(example)
         "sex": 13 / 16,
     }
     assert result["within"]["ward"]["rho"] == 0.375
-
-
-def test_a_study_with_no_measure_splits_its_budget_evenly(example):
-    levels = tallyveil.budget(example)["levels"]
-    shares = {(level, name): table["share"] for level in levels for name, table in levels[level]["tables"].items()}
-    assert shares == {(level, name): 1 / 9 for level in levels for name in ("total", "stage*sex", "detailed")}
 
 
 def test_pure_and_approximate_budgets(example):

@@ -89,7 +89,12 @@ FAULTS = {
         'rho = 1\nneighbours = "add-remove"\n[[exact]]\nlevel = "town"\ntable = "total"',
         'line 25: an exact table shows whether a person was added, so "add-remove" would guarantee nothing.',
     ),
-    "unknown table": ("study.toml", "stage*sex", "stag*sex", 'line 34: "stag" is not an attribute or a recode. Did'),
+    "unknown table": (
+        "study.toml",
+        '["stage*sex"]',
+        '["stag*sex"]',
+        'line 34: "stag" is not an attribute or a recode. Did',
+    ),
     "unknown level": (
         "study.toml",
         "[publish]",
@@ -103,6 +108,19 @@ FAULTS = {
     "value in two groups": ("study.toml", "[0, 1] }", "[0, 1], teen = [1] }", '"1" is in both "child" and "teen".'),
     "unknown value in a rule": ("study.toml", 'stage = "child"', 'stage = "chld"', 'line 25: "chld" is not a value'),
     "too many cells": ("study.toml", "to = 3", "to = 99 }\nx = { from = 0, to = 99999", "make 40,000,000 cells"),
+    "unknown weight": ("study.toml", "[publish]", "[publish]\nweights = { blok = 2 }", 'Did you mean "block"?'),
+    "caps too low": (
+        "study.toml",
+        "[publish]",
+        "[plan]\ncaps = { town = 0, ward = 0, block = 0.5 }\n[publish]",
+        "add up",
+    ),
+    "unknown overlay": (
+        "study.toml",
+        "[publish]",
+        '[regroup.set]\nof = "block"\nby = ["x"]\n[publish]',
+        "not an overlay",
+    ),
     "later format": ("study.toml", "title", "format = 2\nnew = 1\ntitle", "line 1: the study is in format 2"),
 }
 
@@ -123,7 +141,7 @@ def test_bad_input_is_named_and_costs_nothing(example, ledger_path, fault):
 def test_rules_too_hard_to_guarantee_are_refused(example, monkeypatch):
     monkeypatch.setattr("tallyveil.estimate.margins.MAX_UNKNOWNS", 9)
     example.append("study.toml", '[[exact]]\nlevel = "block"\ntable = "total"\n')
-    with pytest.raises(tallyveil.InputError, match=r"line 35: keeping these rules together takes .* 10 unknowns"):
+    with pytest.raises(tallyveil.InputError, match=r"line 44: keeping these rules together takes .* 10 unknowns"):
         tallyveil.check(example)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from studies import beside_the_truth, broken_rules, cases
 
 import tallyveil
@@ -20,19 +21,28 @@ def simulate(case, **options):
         return tallyveil.release(case.study, out, areas=case.areas, records=case.records, seed=0, **options).counts
 
 
-@settings(max_examples=250)
+ESTIMATORS = st.sampled_from(["bayes", "least-squares", "topdown"])
+
+
+@settings(max_examples=200)
+@given(cases(), ESTIMATORS)
+def test_a_feasible_study_always_meets_every_rule(case, estimator):
+    assert broken_rules(case, simulate(case, estimator=estimator)) == []
+
+
+@settings(max_examples=12)
 @given(cases())
-def test_a_feasible_study_always_meets_every_rule(case):
+def test_any_feasible_study_can_be_planned(case):
+    case.study["measure"] = {}
     assert broken_rules(case, simulate(case)) == []
 
 
 @settings(max_examples=60)
-@given(cases(budgets=[1e7, 1e20]))
-def test_the_release_is_the_truth_when_the_budget_has_no_limit(case):
+@given(cases(budgets=[1e7, 1e20]), ESTIMATORS)
+def test_the_release_is_the_truth_when_the_budget_has_no_limit(case, estimator):
     finest = case.study["areas"]["levels"][-1]
-    if case.study["measure"]:
-        case.study["measure"][finest] = {"share": 1, "tables": {"detailed": 1}}
-    both = beside_the_truth(case, simulate(case))
+    case.study["measure"][finest] = {"share": 1, "tables": {"detailed": 1}}
+    both = beside_the_truth(case, simulate(case, estimator=estimator))
     assert both["released"].equals(both["count"])
 
 
@@ -62,9 +72,9 @@ def test_error_falls_as_the_budget_grows(example):
 
 
 def pooled_and_raw(example):
-    inputs = read_inputs(example, None, None)
+    inputs = read_inputs(load_study(example))
     raw = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
-    return Pooled(raw, inputs.study.tree), raw, inputs.study.tree
+    return Pooled(raw, inputs.study.tree, upward=False), raw, inputs.study.tree
 
 
 def test_only_an_only_child_is_pooled_with_a_parent_that_is_measured(example):
@@ -76,7 +86,9 @@ def test_only_an_only_child_is_pooled_with_a_parent_that_is_measured(example):
 
 
 def test_a_level_that_is_not_measured_reads_the_sum_of_its_children(example):
-    pooled, raw, tree = pooled_and_raw(example.append("study.toml", "[measure.block]\nshare=1\ntables={detailed=1}"))
+    pooled, raw, tree = pooled_and_raw(
+        example.unplanned().append("study.toml", "[measure.block]\nshare=1\ntables={detailed=1}")
+    )
     queries = np.arange(raw.queries.size)
     assert pooled.read(range(1), queries)[:, 0] == pytest.approx(raw.read(tree.nodes(3), queries).sum(axis=1))
     assert pooled.precisions(range(1)) == pytest.approx(1 / (5 * 2), rel=1e-6)
@@ -95,6 +107,7 @@ def test_a_parent_leaves_room_for_its_childrens_exact_totals(tmp_path):
         "records": {"count": "count"},
         "attributes": {"home": ["house", "prison"]},
         "privacy": {"rho": 1e-6},
+        "measure": {"town": {"share": 1, "tables": {"detailed": 1}}},
         "exact": [{"level": "block", "table": "total"}],
         "bounds": [{"where": {"home": "prison"}, "per": "prisons"}],
     }

@@ -47,7 +47,7 @@ def test_least_squares_keeps_its_limits_when_noise_dwarfs_the_counts(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_totals_first_agrees_with_piqp(seed):
-    family = Family(*random_family(seed)[:3], totals_first=True)
+    family = Family(None, None, *random_family(seed)[:3], totals_first=True)
     assert fit_in_passes(family) == pytest.approx(fit_in_passes(family, peers.piqp_fit), abs=0.1)
 
 
@@ -56,7 +56,9 @@ def test_totals_first_ignores_what_the_other_tables_say_of_totals():
     measured.noisy[0] = truth.sum(axis=0)
     measured.noisy[1:, 0] += 5
     free = limits._replace(lower=0 * limits.lower, upper=limits.upper + np.inf)
-    first, together = (fit_in_passes(Family(parent, measured, free, choice)).sum(axis=0) for choice in (True, False))
+    first, together = (
+        fit_in_passes(Family(None, None, parent, measured, free, choice)).sum(axis=0) for choice in (True, False)
+    )
     assert first == pytest.approx(truth.sum(axis=0), abs=0.11)
     assert together[0] > first[0] + 5
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from tallyveil.planning.shares import allocate
+from tallyveil.planning.allocate import allocate
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import Randomness, fresh_key, simulation_key
 from tallyveil.records.read import read_records
@@ -53,7 +53,7 @@ def test_an_answer_is_the_same_however_it_is_read(example, rho):
 
 
 def test_a_table_with_no_budget_shows_nothing(example):
-    example.append("study.toml", "[measure.town]\nshare = 1\ntables = { sex = 1 }\n")
+    example.unplanned().append("study.toml", "[measure.town]\nshare = 1\ntables = { sex = 1 }\n")
     example.append("study.toml", "[measure.block]\nshare = 1\ntables = { age = 1 }\n")
     study, noisy = measure(example.without_noise())
     nodes, queries = range(study.tree.size), np.arange(noisy.queries.size)

@@ -20,3 +20,19 @@ def test_topdown_matches_an_independent_implementation(reference_data, tmp_path,
     assert figures["size_bias"] == pytest.approx(baseline["size_bias"], rel=0.25)
     alone = tallyveil.release(folder, tmp_path / "alone", estimator="topdown", seed=0, workers=1)
     assert alone.counts.equals(runs[0].counts)
+
+
+@pytest.mark.parametrize(
+    ("name", "gain", "bias", "segregation"), [("rhode_island", 1.25, 1.5, 0.02), ("guernsey", 1.7, 6.0, 0.05)]
+)
+def test_bayes_beats_it_on_the_same_measurements(reference_data, tmp_path, name, gain, bias, segregation):
+    scorecard, folder = runpy.run_path(str(reference_data / "tools/scorecard.py")), reference_data / "studies" / name
+    study, baseline = scorecard["Study"](folder), json.loads((folder / "baseline.json").read_text())
+    runs = [tallyveil.release(folder, tmp_path / str(seed), seed=seed) for seed in range(5)]
+    figures = scorecard["figures"](study, [study.histogram(run.folder / "counts.parquet") for run in runs])
+    gains = scorecard["gains"](figures, baseline)
+    assert scorecard["geometric_mean"](gains.values()) > gain
+    assert scorecard["worst"](study, gains) > 0.95
+    assert max(map(abs, figures["size_bias"].values())) < bias
+    assert abs(figures["segregation_error"]) < segregation
+    assert tallyveil.release(folder, tmp_path / "alone", seed=0, workers=1).counts.equals(runs[0].counts)

@@ -6,10 +6,13 @@ import pytest
 from filelock import FileLock
 
 import tallyveil
-from tallyveil.estimate.sweep import ESTIMATORS, estimate
+from tallyveil.estimate.bayes import Bayes
+from tallyveil.estimate.sweep import estimate
 from tallyveil.pipeline.inputs import read_inputs
 from tallyveil.pipeline.release import verify
+from tallyveil.pipeline.uncertainty import stored_spreads
 from tallyveil.study.queries import Queries
+from tallyveil.study.study import load_study
 
 
 def mode(path):
@@ -29,6 +32,7 @@ def test_a_release_writes_what_the_manual_says(example):
         "statement.html",
         "statement.json",
         "study.toml",
+        "uncertainty.json",
     ]
     assert mode(example.out / "private") == 0o700
     text, number = pl.String, pl.Int64
@@ -56,12 +60,12 @@ def test_a_simulation_is_private_and_says_so(example):
     assert mode(example.out / "table.csv") == 0o600
 
 
-def test_nothing_but_the_counts_depends_on_the_records(example):
+def test_nothing_but_the_estimates_depends_on_the_records(example):
     example.edit("study.toml", "[records]", '# Ask the warden first\n[records]\ndataset = "secret name"')
     before = files(tallyveil.release(example, example.out / "a", seed=0).folder)
     example.edit("records.csv", "111,house,2,female", "112,house,0,male")
     after = files(tallyveil.release(example, example.out / "b", seed=0).folder)
-    assert [name for name in before if before[name] != after[name]] == ["counts.parquet"]
+    assert {name for name in before if before[name] != after[name]} == {"counts.parquet", "uncertainty.json"}
     for private in (b"warden", b"secret name", b"records.csv", b"remark", str(example.folder).encode()):
         assert not [name for name, content in after.items() if private in content]
 
@@ -103,9 +107,11 @@ def test_the_counts_follow_from_the_published_measurements_alone(example):
     result = tallyveil.release(example, example.out, measurements=True)
     frame = pl.read_parquet(result.folder / "measurements")
     assert len(frame) == (2 + 3 + 5) * (1 + 4 + 16)
-    inputs = read_inputs(example, None, None)
+    inputs = read_inputs(load_study(example))
     stored = Stored(inputs.study, inputs.allocation.tables, frame)
-    again = estimate(inputs.study, stored, inputs.levels, ESTIMATORS["topdown"])
+    estimator = Bayes(inputs.study, stored.tables)
+    again = estimate(inputs.study, stored, inputs.levels, estimator)
+    assert all(np.array_equal(estimator.spreads[at], spreads) for at, spreads in stored_spreads(result.folder).items())
     assert inputs.study.as_frame(again).equals(result.counts)
 
 
@@ -167,7 +173,7 @@ def test_two_releases_cannot_share_a_folder(example, ledger_path):
     ],
 )
 def test_the_final_check_catches_each_kind_of_broken_rule(example, changes, fault):
-    inputs = read_inputs(example, None, None)
+    inputs = read_inputs(load_study(example))
     counts = inputs.records.truth.tolil()
     for place, change in changes.items():
         counts[place] += change
@@ -184,7 +190,7 @@ def test_labels_stay_text_in_the_statement(example):
 
 
 def test_the_statement_says_what_was_never_measured(example):
-    example.append("study.toml", "[measure.ward]\nshare = 1\ntables = { 'home*age' = 1 }\n")
+    example.unplanned().append("study.toml", "[measure.ward]\nshare = 1\ntables = { 'home*age' = 1 }\n")
     example.append("study.toml", "[measure.block]\nshare = 1\ntables = { home = 1 }\n")
     assert tallyveil.release(example, example.out).statement["cautions"][2:] == [
         "age is not measured below the level of ward, so those counts are filled in, not estimated.",

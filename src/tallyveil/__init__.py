@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.budget import budget
     from tallyveil.pipeline.check import check
     from tallyveil.pipeline.demo import demo
+    from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.release import release
     from tallyveil.pipeline.tabulate import tabulate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "budget", "check", "demo", "release", "tabulate"]
+__all__ = ["InputError", "budget", "check", "demo", "plan", "release", "tabulate"]
 
 
 def __getattr__(name: str) -> object:

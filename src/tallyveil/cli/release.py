@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def release(
     study: StudyArgument,
     out: Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")],
-    estimator: Annotated[str, typer.Option(help="How noisy measurements become counts.")] = "topdown",
+    estimator: Annotated[str, typer.Option(help="bayes, least-squares or topdown.")] = "bayes",
     seed: Annotated[
         int | None, typer.Option(help="Run a repeatable simulation, which spends nothing and is confidential.")
     ] = None,

@@ -7,7 +7,6 @@ lies below, or when there are no bounds and the exact tables below nest. Otherwi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Protocol
 
@@ -18,7 +17,7 @@ from tallyveil.estimate.family import Limits
 from tallyveil.study.measurements import ExactCounts
 from tallyveil.study.queries import Counts, Queries
 from tallyveil.study.rules import Bound
-from tallyveil.study.schema import Schema, Table, crossed, refines
+from tallyveil.study.schema import Schema, Table, Variable, crossed, refines
 from tallyveil.study.study import Study
 from tallyveil.study.tree import Tree
 
@@ -50,15 +49,13 @@ class BoundLayer:
         self.grouping = np.zeros(len(bounds[0].cells), np.int64)
         for group, bound in enumerate(bounds, 1):
             self.grouping[bound.cells] = group
-        self._lower = _sum_upward(tree, [np.zeros(tree.leaves), *(bound.lower for bound in bounds)])
-        self._upper = _sum_upward(tree, [np.full(tree.leaves, np.inf), *(bound.upper for bound in bounds)])
+        self._lower = tree.sum_columns_upward(np.array([np.zeros(tree.leaves), *(bound.lower for bound in bounds)]))
+        self._upper = tree.sum_columns_upward(
+            np.array([np.full(tree.leaves, np.inf), *(bound.upper for bound in bounds)])
+        )
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
         return self._lower[groups, nodes.start : nodes.stop], self._upper[groups, nodes.start : nodes.stop]
-
-
-def _sum_upward(tree: Tree, leaves: list[Floats]) -> Floats:
-    return np.hstack([np.add.reduceat(leaves, first, axis=1) for first in tree.first_leaves])
 
 
 def bound_layers(bounds: Sequence[Bound], tree: Tree) -> list[Layer]:
@@ -86,25 +83,24 @@ class LevelRules:
     def needs_look_ahead(self) -> bool:
         return not (self.nested and self.sums_suffice)
 
-    @cached_property
-    def _chain(self) -> Queries:
-        return rounding_chain(self.schema, [layer.grouping for layer in self.layers])
+    def chain(self, order: Sequence[Variable]) -> Queries:
+        return rounding_chain(self.schema, [layer.grouping for layer in self.layers], order)
 
-    def limits(self, nodes: range, cells: Ints) -> Limits:
-        rows = self._chain.rows(cells)
+    def limits(self, chain: Queries, nodes: range, cells: Ints) -> Limits:
+        rows = chain.rows(cells)
         shape = (rows.starts[len(self.layers) + 1], len(nodes))
         lower, upper = np.zeros(shape), np.full(shape, np.inf)
         for number, layer in enumerate(self.layers, 1):
             part = slice(rows.starts[number], rows.starts[number + 1])
-            lower[part], upper[part] = layer.limits(nodes, rows.queries[part] - self._chain.offsets[number])
+            lower[part], upper[part] = layer.limits(nodes, rows.queries[part] - chain.offsets[number])
         return Limits(rows.of_cell, lower, upper)
 
 
-def rounding_chain(schema: Schema, limited: Sequence[Ints]) -> Queries:
-    """The total, the limited groupings, and then the last of those split by one attribute after another."""
+def rounding_chain(schema: Schema, limited: Sequence[Ints], order: Sequence[Variable]) -> Queries:
+    """The total, the limited groupings, and then the last of those split by one variable after another."""
     groupings = [np.zeros(schema.size, np.int64), *limited]
-    for attribute in schema.attributes[:-1]:
-        finer = crossed([groupings[-1], schema.grouping(Table(attribute.name, (attribute,)))])
+    for variable in order:
+        finer = crossed([groupings[-1], schema.grouping(Table(variable.name, (variable,)))])
         if not refines(groupings[-1], finer) and finer.max() + 1 < schema.size:
             groupings.append(finer)
     return Queries(groupings, [grouping.max() + 1 for grouping in groupings])

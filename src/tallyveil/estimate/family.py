@@ -26,6 +26,8 @@ class Limits(NamedTuple):
 
 
 class Family(NamedTuple):
+    children: range
+    cells: Ints
     parent: Ints  # [cell]: its non-zero counts. Empty for the root
     measured: Measured
     limits: Limits

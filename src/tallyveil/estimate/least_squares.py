@@ -54,7 +54,7 @@ def _fit(
     upper: Floats,
     tolerance: float,
 ) -> Floats:
-    allowed = _allowed(limit_rows, upper)
+    allowed = allowed_cells(limit_rows, upper)
     size = np.maximum(noisy[total_row], 0.0) + 1.0 if total_row >= 0 else np.ones(noisy.shape[1])
     x = _proportional(parent, allowed, size)
     terms = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
@@ -86,7 +86,7 @@ def _fit(
 
 
 @kernel
-def _allowed(limit_rows: Ints, upper: Floats) -> Bools:
+def allowed_cells(limit_rows: Ints, upper: Floats) -> Bools:
     """Which cells each child may have anyone in."""
     allowed = np.ones((len(limit_rows), upper.shape[1]), np.bool_)
     for cell in range(len(limit_rows)):

@@ -16,7 +16,7 @@ from tallyveil.errors import InputError
 from tallyveil.estimate.constraints import LevelRules, rounding_chain
 from tallyveil.estimate.family import Limits
 from tallyveil.estimate.programme import Between, Near, nearest_whole
-from tallyveil.study.schema import crossed
+from tallyveil.study.schema import Variable, crossed
 from tallyveil.study.tree import Tree
 
 MAX_UNKNOWNS = 500_000
@@ -27,11 +27,11 @@ WEIGHT_OF_TOTALS = 4.0  # a person moved between children changes two classes at
 class Margins:
     """The look-ahead for families whose children are at `depth`."""
 
-    def __init__(self, tree: Tree, levels: Sequence[LevelRules], depth: int) -> None:
+    def __init__(self, tree: Tree, levels: Sequence[LevelRules], depth: int, order: Sequence[Variable] = ()) -> None:
         self._tree, self._levels, self._depth = tree, levels, depth
         self._bottom = next(at for at in range(depth, len(levels)) if levels[at].sums_suffice)
         self._classes = crossed([layer.grouping for layer in levels[depth].layers])
-        self._chain = rounding_chain(levels[depth].schema, [self._classes])
+        self._chain = rounding_chain(levels[depth].schema, [self._classes], order)
 
     def fix(self, children: range, cells: Ints, parent: Ints, x: Floats) -> Limits:
         """Nested limits that hold each child to a workable margin near that of `x`."""

@@ -1,37 +1,47 @@
-"""Combining a node's own measurements with the sum of its children's."""
+"""Combining a node's own measurements with the sum of its children's, by inverse variance."""
+
+from itertools import pairwise
 
 import numpy as np
 
-from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.arrays import Floats, Ints
 from tallyveil.study.measurements import Measurements
-from tallyveil.study.schema import Table, refines
+from tallyveil.study.schema import yields
 from tallyveil.study.tree import Tree
 
 LEAST_VARIANCE = 1e-4  # noise this small is almost never anything but 0, and weights must stay finite
-VALUES_AT_ONCE = 2**22
+WORTHWHILE = 0.01, 0.1  # the gain in precision that repays reading the children: for one cell, and for many
+VALUES_AT_ONCE = 2**21
 
 
 class Pooled:
-    """Measurements as TopDown uses them. A node draws on its children, by inverse variance, in two cases.
+    """Measurements in which some nodes draw on their children.
 
-    An only child is the same area as its parent. And a table that the node cannot work out from those it
-    measures is known only through its children. Neither arises where each node has siblings and measures
-    `detailed`, and then the node's own measurements stand alone.
+    Every estimator does so for an only child, which is the same area as its parent, and for a table that
+    a node cannot sum from those it measures. With `upward`, so does any level that gains real precision.
     """
 
-    def __init__(self, source: Measurements, tree: Tree) -> None:
+    def __init__(self, source: Measurements, tree: Tree, *, upward: bool) -> None:
         self.tables, self.queries = source.tables, source.queries
         self._source, self._first_child = source, tree.first_child
         self._inner = tree.nodes(tree.finest).start
         self._from_children = np.zeros((len(source.tables), self._inner))  # precision, as [table, node]
-        yields = np.array([[_yields(fine, coarse) for fine in source.tables] for coarse in source.tables])
+        # A cell of a coarse table is a sum of so many cells of a fine one, and that much less precise.
+        worth = np.array([[yields(f, c) * min(1, c.size / f.size) for f in source.tables] for c in source.tables])
+        worthwhile = np.clip([[WORTHWHILE[0] * table.size**0.5] for table in source.tables], *WORTHWHILE)
+        known = worth @ self._own(range(self._inner))
+        for depth in range(1, tree.finest):  # what is known of a parent is known of its only child
+            parents, children = tree.only_children(depth)
+            known[:, children] += known[:, parents]
         for depth in reversed(range(tree.finest)):
             nodes, below = tree.nodes(depth), tree.nodes(depth + 1)
             first = self._first_child[nodes.start : nodes.stop + 1] - below.start
             with np.errstate(divide="ignore"):
                 summed = 1 / np.add.reduceat(1 / self.precisions(below), first[:-1], axis=1)
-            draws_on_children: Bools = (np.diff(first) == 1) | ~(yields @ (self._own(nodes) > 0))
-            self._from_children[:, nodes.start : nodes.stop] = summed * draws_on_children
+            own = known[:, nodes.start : nodes.stop]
+            # A level pools a table at all its nodes or at none, so that neighbours can be read together.
+            gains = upward & ((summed > worthwhile * own).mean(axis=1, keepdims=True) > 0.5)
+            self._from_children[:, nodes.start : nodes.stop] = summed * (gains | (np.diff(first) == 1) | (own == 0))
         self._pools = self._from_children.sum(axis=0) > 0
 
     def precisions(self, nodes: range) -> Floats:
@@ -43,30 +53,29 @@ class Pooled:
     def read(self, nodes: range, queries: Ints) -> Floats:
         """Unbiased answers as [query, node], for nodes of one level."""
         answers = self._source.read(nodes, queries).astype(float)
-        for column in self._pools[nodes.start : nodes.stop].nonzero()[0]:
-            node = nodes[column]
-            tables = self.queries.grouping_of(queries)
-            rows = self._from_children[tables, node].nonzero()[0]
-            whole = self.precisions(range(node, node + 1))[tables[rows], 0]
-            weight = self._from_children[tables[rows], node] / whole
-            answers[rows, column] += weight * (self._children_sum(node, queries[rows]) - answers[rows, column])
+        pools = self._pools[nodes.start : nodes.stop]
+        if not pools.any():
+            return answers
+        tables = self.queries.grouping_of(queries)
+        weights = self._from_children[:, nodes.start : nodes.stop] / np.maximum(self.precisions(nodes), 1e-300)
+        # Neighbours that pool the same tables are read together.
+        edges = [0, *(1 + np.flatnonzero(np.diff(weights > 0, axis=1).any(axis=0))), len(nodes)]
+        for start, stop in pairwise(edges):
+            if pools[start] and len(rows := np.flatnonzero(weights[tables, start])):
+                run, sums = np.s_[rows, start:stop], self._children_sums(nodes[start:stop], queries[rows])
+                answers[run] += weights[tables[rows], start:stop] * (sums - answers[run])
         return answers
 
     def _own(self, nodes: range) -> Floats:
         return 1 / np.maximum(self._source.variances(nodes), LEAST_VARIANCE)
 
-    def _children_sum(self, node: int, queries: Ints) -> Floats:
-        children = range(self._first_child[node], self._first_child[node + 1])
-        batch = 1 + VALUES_AT_ONCE // (1 + len(queries))
-        total = np.zeros(len(queries))
+    def _children_sums(self, nodes: range, queries: Ints) -> Floats:
+        first = self._first_child[nodes.start : nodes.stop + 1]
+        children, batch = range(first[0], first[-1]), 1 + VALUES_AT_ONCE // len(queries)
+        sums = np.zeros((len(queries), len(nodes)))
         for start in range(0, len(children), batch):
-            total += self.read(children[start : start + batch], queries).sum(axis=1)
-        return total
-
-
-def _yields(fine: Table, coarse: Table) -> bool:
-    """Whether `coarse` can be summed from `fine`."""
-    return all(
-        any(mine.axis == wanted.axis and refines(mine.label_of_value, wanted.label_of_value) for mine in fine.variables)
-        for wanted in coarse.variables
-    )
+            part = children[start : start + batch]
+            low, high = first.searchsorted([part.start, part.stop - 1], side="right") - 1
+            edges = np.maximum(first[low : high + 1] - part.start, 0)
+            sums[:, low : high + 1] += np.add.reduceat(self.read(part, queries), edges, axis=1)
+        return sums

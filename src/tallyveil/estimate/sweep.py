@@ -1,6 +1,6 @@
 """The walk from the root to the leaves, one family at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -8,27 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from tallyveil.arrays import Floats, Histograms, Ints
+from tallyveil.arrays import Histograms, Ints
 from tallyveil.estimate.constraints import LevelRules
-from tallyveil.estimate.family import Family, Limits, Measured
+from tallyveil.estimate.estimator import Estimator, Fit
+from tallyveil.estimate.family import Family, Measured
 from tallyveil.estimate.margins import Margins
 from tallyveil.estimate.pooling import Pooled
-from tallyveil.estimate.rounding import round_controlled
-from tallyveil.estimate.topdown import fit_in_passes
 from tallyveil.jit import kernel
 from tallyveil.study.measurements import Measurements
 from tallyveil.study.queries import Counts
 from tallyveil.study.study import Study
 
 BATCHES_PER_WORKER = 16
-
-
-class Estimator(NamedTuple):
-    fit: Callable[[Family], Floats]
-    round: Callable[[Floats, Ints, Limits, bool], Ints] = round_controlled
-
-
-ESTIMATORS = {"topdown": Estimator(fit_in_passes)}
 
 
 def estimate(
@@ -40,24 +31,24 @@ def estimate(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Histograms:
     """The leaves' whole-number histograms. `advance` is told of nodes as they are finished."""
-    tree, pooled = study.tree, Pooled(measurements, study.tree)
-    splitters = [Splitter(study, pooled, levels, depth, estimator) for depth in range(len(levels))]
-    cells = np.flatnonzero(study.rules.possible)
-    current = _joined([_sparse(splitters[0].split(range(1), cells, np.zeros(0, np.int64)), cells)])
-    advance(1)
+    tree = study.tree
+    pooled = Pooled(measurements, tree, upward=estimator.pools_upward)
+    current = None
     pool = ThreadPoolExecutor(workers)
     try:
-        for depth, splitter in enumerate(splitters[1:]):
-            parents = tree.nodes(depth)
-            size = -(-len(parents) // (workers * BATCHES_PER_WORKER))
-            batches = [parents[start : start + size] for start in range(0, len(parents), size)]
+        for depth in range(len(levels)):
+            level = Level(study, pooled, levels, depth, current, estimator)
+            split = partial(level.split_each, estimator.for_level(depth, level.sample()))
+            size = -(-level.families // (workers * BATCHES_PER_WORKER))
+            batches = [range(start, min(start + size, level.families)) for start in range(0, level.families, size)]
             done = []
-            for children in pool.map(partial(splitter.split_each, current, parents.start), batches):
+            for children in pool.map(split, batches):
                 done.append(children)
                 advance(len(children.sizes))
             current = _joined(done)
     finally:
         pool.shutdown(cancel_futures=True)
+    assert current
     return csr_array((current.counts, current.cells, current.starts), shape=(tree.leaves, study.schema.size))
 
 
@@ -69,42 +60,78 @@ class Siblings(NamedTuple):
     counts: Ints
 
 
-class Splitter:
-    """Splits the families whose children are at one depth."""
+class Level:
+    """The families whose children are at one depth, given the counts of their parents. The root has none."""
 
     def __init__(
-        self, study: Study, pooled: Pooled, levels: Sequence[LevelRules], depth: int, estimator: Estimator
+        self,
+        study: Study,
+        pooled: Pooled,
+        levels: Sequence[LevelRules],
+        depth: int,
+        parents: Counts | None,
+        estimator: Estimator,
     ) -> None:
-        self._tree, self._pooled, self._rules, self._estimator = study.tree, pooled, levels[depth], estimator
-        self._margins = Margins(study.tree, levels, depth) if self._rules.needs_look_ahead else None
-        self._totals_first = 0 < depth < study.tree.finest
+        self._study, self._pooled, self._rules, self._depth, self._parents = (
+            study,
+            pooled,
+            levels[depth],
+            depth,
+            parents,
+        )
+        self._margins = (
+            Margins(study.tree, levels, depth, estimator.rounding_order) if self._rules.needs_look_ahead else None
+        )
+        self._chain, self._round = self._rules.chain(estimator.rounding_order), estimator.round
         self._total = next((at for at, table in enumerate(pooled.tables) if not table.variables), None)
+        self._sampled: dict[int, Family] = {}
+        self.families = len(study.tree.nodes(depth - 1)) if depth else 1
 
-    def split_each(self, level: Counts, first: int, parents: range) -> Siblings:
-        """The children of these parents, given the counts of the level that begins with node `first`."""
+    def sample(self) -> Iterator[Family]:
+        """The families that have something to share out, in a scattered order that is always the same."""
+        for number in np.random.default_rng(0).permutation(self.families).tolist():
+            children, cells, parent = self._members(number)
+            if not self._is_trivial(children, cells):
+                self._sampled[number] = self._family(children, cells, parent)
+                yield self._sampled[number]
+
+    def split_each(self, fit: Fit, numbers: range) -> Siblings:
         families = []
-        for node in parents:
-            entries = slice(level.starts[node - first], level.starts[node - first + 1])
-            children, cells, parent = self._tree.children(node), level.cells[entries], level.counts[entries]
-            if len(children) == 1 or not len(cells):
+        for number in numbers:
+            children, cells, parent = self._members(number)
+            if self._is_trivial(children, cells):
                 families.append(Siblings(np.full(len(children), len(cells)), cells, parent))
             else:
-                families.append(_sparse(self.split(children, cells, parent), cells))
+                family = self._sampled.pop(number, None) or self._family(children, cells, parent)
+                families.append(_sparse(self._split(family, fit), cells))
         return _concatenated(families)
 
-    def split(self, children: range, cells: Ints, parent: Ints) -> Ints:
+    def _split(self, family: Family, fit: Fit) -> Ints:
         """Share the parent's people among its children, in whole numbers that add up."""
-        measured = self._measure(children, cells)
-        family = Family(parent, measured, self._rules.limits(children, cells), self._totals_first)
         if self._margins:
-            family = family._replace(limits=self._margins.fix(children, cells, parent, self._estimator.fit(family)))
-        return self._estimator.round(self._estimator.fit(family), parent, family.limits, self._totals_first)
+            family = family._replace(
+                limits=self._margins.fix(family.children, family.cells, family.parent, fit(family))
+            )
+        return self._round(fit(family), family)
 
-    def _measure(self, children: range, cells: Ints) -> Measured:
+    def _members(self, number: int) -> tuple[range, Ints, Ints]:
+        if self._parents is None:
+            return range(1), np.flatnonzero(self._study.rules.possible), np.zeros(0, np.int64)
+        tree, entries = self._study.tree, slice(*self._parents.starts[number : number + 2])
+        children = tree.children(tree.nodes(self._depth - 1)[number])
+        return children, self._parents.cells[entries], self._parents.counts[entries]
+
+    def _is_trivial(self, children: range, cells: Ints) -> bool:
+        """An only child copies its parent, and an empty parent's children are empty."""
+        return self._depth > 0 and (len(children) == 1 or not len(cells))
+
+    def _family(self, children: range, cells: Ints, parent: Ints) -> Family:
         rows = self._pooled.queries.rows(cells)
         precision = self._pooled.precisions(children).repeat(rows.starts[1:] - rows.starts[:-1], axis=0)
         total_row = -1 if self._total is None else int(rows.starts[self._total])
-        return Measured(rows.of_cell, self._pooled.read(children, rows.queries), precision, total_row)
+        measured = Measured(rows.of_cell, self._pooled.read(children, rows.queries), precision, total_row)
+        totals_first = 0 < self._depth < self._study.tree.finest
+        return Family(children, cells, parent, measured, self._rules.limits(self._chain, children, cells), totals_first)
 
 
 def _concatenated(parts: Sequence[Siblings]) -> Siblings:

@@ -4,11 +4,12 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from tallyveil.planning.shares import allocate
+from tallyveil.planning.allocate import allocate
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.allocation import Allocation
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.regroup import all_levels
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study, load_study
 
@@ -16,9 +17,14 @@ from tallyveil.study.study import Study, load_study
 def budget(study: StudySource, *, areas: "TableSource | None" = None) -> dict[str, Any]:
     """The guarantee (`rho`, `epsilon`, `delta`) and its split by level, table and attribute.
 
-    The records are not opened. `areas` can stand in for the study's file of areas.
+    The records are not opened. A study with no `[measure]` is planned first.
+    `areas` can stand in for the study's file of areas.
     """
     loaded = load_study(study, areas)
+    if not loaded.settings.measure:
+        from tallyveil.planning.planner import planned  # slow to import
+
+        loaded = planned(loaded)
     return describe_budget(loaded, allocate(loaded))
 
 
@@ -32,14 +38,15 @@ def describe_budget(study: Study, allocation: Allocation) -> dict[str, Any]:
         return sum(parts, Fraction(0))
 
     def spent_below(level: str) -> Fraction:
-        return sum(
-            (share for lower in levels[levels.index(level) + 1 :] for share in shares[lower].values()), Fraction(0)
-        )
+        return max(allocation.path_sums(range(tree.levels.index(level) + 1, len(tree.levels))))
 
     return {
         **whole.guarantee(),
         "distribution": "two-sided geometric" if whole.unit == "epsilon" else "discrete Gaussian",
-        "levels": {level: _level(whole, len(tree.nodes(tree.levels.index(level))), shares[level]) for level in levels},
+        "levels": {
+            level: _level(whole, len(tree.nodes(tree.levels.index(level))), shares[level])
+            for level in all_levels(study.settings)
+        },
         "attributes": {attribute.name: _fact(whole, spent_on(attribute.axis)) for attribute in study.schema.attributes},
         "within": {level: _fact(whole, spent_below(level)) for level in levels[:-1]},
     }

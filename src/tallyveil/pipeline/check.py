@@ -7,10 +7,12 @@ import numpy as np
 
 from tallyveil.pipeline.inputs import Inputs, read_inputs
 from tallyveil.pipeline.statement import unmeasured
+from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.records.identity import marks
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.study import load_study
 
 SUSPICIOUSLY_MANY = 200  # finest areas, none of them empty
 
@@ -26,16 +28,16 @@ def check(
 
     The result counts the true records, so it is for the data's keeper and not for publication.
     """
-    inputs = read_inputs(study, areas, records)
+    inputs = read_inputs(load_study(study, areas), records)
     loaded, tree = inputs.study, inputs.study.tree
     return {
         "title": loaded.settings.title,
         "areas": {level: len(tree.nodes(tree.levels.index(level))) for level in loaded.settings.areas.levels},
         "cells": loaded.schema.size,
         "people": int(inputs.records.truth.sum()),
-        **inputs.allocation.budget.guarantee(),
+        **Budget.declared(loaded.settings.privacy).guarantee(),
         "earlier_releases": len(Ledger(ledger).charges(marks(loaded, inputs.records))),
-        "notes": [*unmeasured(loaded, inputs.allocation), *_list_of_areas(inputs)],
+        "notes": [*(unmeasured(loaded, inputs.allocation) if loaded.settings.measure else ()), *_list_of_areas(inputs)],
     }
 
 

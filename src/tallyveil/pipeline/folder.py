@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +24,7 @@ class Frozen:
     id: str
     key: str
     digests: dict[str, str]
+    plan: dict[str, Any]  # the study's `measure` and `regroup`, so that a resume never plans again
 
 
 class Folder:

@@ -9,6 +9,7 @@ import polars as pl
 from tallyveil.errors import InputError
 from tallyveil.privacy.allocation import Allocation
 from tallyveil.study.measurements import Measurements
+from tallyveil.study.regroup import all_levels
 from tallyveil.study.study import Study
 
 ROWS_A_PART = 2**20
@@ -16,9 +17,11 @@ MAX_ROWS = 2_000_000_000
 
 
 def count_measurements(allocation: Allocation) -> int:
-    tree = allocation.tree
-    depths = range(len(tree.levels))
-    rows = sum(len(tree.nodes(depth)) * table.size for depth in depths for table in allocation.shares_at(depth))
+    cells = [
+        sum(table.size for table, share in zip(allocation.tables, row, strict=True) if share)
+        for row in allocation.profiles
+    ]
+    rows = int(np.array(cells)[allocation.profile_of_node].sum())
     if rows > MAX_ROWS:
         raise InputError(f"The noisy measurements would fill {rows:,} rows, and the limit is {MAX_ROWS:,}.")
     return rows
@@ -30,7 +33,7 @@ def write_measurements(
     variables = {variable.name: variable for table in measurements.tables for variable in table.variables}
     types = {
         "measured_level": pl.Categorical(),
-        **dict.fromkeys(study.settings.areas.levels, pl.Categorical()),
+        **dict.fromkeys(all_levels(study.settings), pl.Categorical()),
         "measured_table": pl.Categorical(),
         **{name: _compact(variable.series).dtype for name, variable in variables.items()},
         "noisy_count": pl.Int64(),
@@ -44,7 +47,7 @@ def write_measurements(
 
 
 def _parts(study: Study, measurements: Measurements) -> Iterator[pl.DataFrame]:
-    tree, levels = study.tree, study.settings.areas.levels
+    tree, levels = study.tree, all_levels(study.settings)
     for level in levels:
         depth = tree.levels.index(level)
         nodes, variances = tree.nodes(depth), measurements.variances(tree.nodes(depth))

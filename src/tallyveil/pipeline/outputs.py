@@ -8,11 +8,9 @@ from typing import Any
 import polars as pl
 import tomli_w
 
-from tallyveil.arrays import Histograms
-from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA, PAGE, STATEMENT
-from tallyveil.planning.shares import measure_of
+from tallyveil.arrays import Floats, Histograms
+from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA, PAGE, STATEMENT, UNCERTAINTY
 from tallyveil.report.pages import render_page
-from tallyveil.study.settings import STUDY_FORMAT
 from tallyveil.study.study import Study
 
 
@@ -28,12 +26,17 @@ def write_microdata(folder: Path, labels: dict[str, str]) -> None:
 
 def write_study(folder: Path, study: Study) -> None:
     """Rebuilt from the parsed settings, since comments, file names and other columns may be confidential."""
-    settings = study.settings.model_copy(update={"measure": measure_of(study)})
-    public = settings.model_dump(mode="json", exclude_defaults=True, exclude={"records"})
+    public = study.settings.as_written()
+    public.pop("records", None)
     public["areas"]["file"] = AREAS
-    public["privacy"]["neighbours"] = settings.privacy.neighbours
-    (folder / "study.toml").write_text(tomli_w.dumps({"format": STUDY_FORMAT, **public}), encoding="utf-8")
+    (folder / "study.toml").write_text(tomli_w.dumps(public), encoding="utf-8")
     study.areas.write_parquet(folder / AREAS)
+
+
+def write_uncertainty(folder: Path, spreads: Mapping[int, Floats]) -> None:
+    """The spreads of the prior at each depth, which were fitted to the noisy measurements."""
+    model = {"spreads": {depth: values.tolist() for depth, values in spreads.items()}}
+    (folder / UNCERTAINTY).write_text(json.dumps(model), encoding="utf-8")
 
 
 def write_statement(folder: Path, statement: Mapping[str, Any]) -> None:

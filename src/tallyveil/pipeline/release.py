@@ -1,33 +1,35 @@
 """The main job: measure, estimate, verify, publish."""
 
 import json
-import os
 import time
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from tallyveil.arrays import Histograms
+from tallyveil.cores import cores
 from tallyveil.errors import InputError
-from tallyveil.estimate.sweep import ESTIMATORS, estimate
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.estimate.sweep import estimate
 from tallyveil.pipeline import outputs
 from tallyveil.pipeline.folder import LOG, Folder
 from tallyveil.pipeline.inputs import Inputs, read_inputs
 from tallyveil.pipeline.layout import COUNTS, PAGE, PUBLIC, SIMULATION, SIMULATION_NOTICE, STATEMENT
 from tallyveil.pipeline.measurement_file import count_measurements, write_measurements
-from tallyveil.pipeline.spending import spend
+from tallyveil.pipeline.spending import spend, with_plan
 from tallyveil.pipeline.statement import make_statement
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.progress import progress_bar
-from tallyveil.records.exact import exact_counts
 from tallyveil.study.document import StudySource
+from tallyveil.study.exact import exact_counts
 from tallyveil.study.reader import TableSource
-from tallyveil.study.study import require_among
+from tallyveil.study.references import require_among
+from tallyveil.study.study import load_study
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def release(
     *,
     areas: "TableSource | None" = None,
     records: "TableSource | None" = None,
-    estimator: str = "topdown",
+    estimator: str = "bayes",
     seed: int | None = None,
     workers: int | None = None,
     microdata: bool = False,
@@ -83,7 +85,9 @@ def release(
         if seed is not None and folder.is_unfinished:
             raise InputError(f"{folder.path} is already in use: it holds an unfinished release.")
         with progress_bar("Checking", None, progress):
-            inputs = read_inputs(study, areas, records)
+            inputs = read_inputs(load_study(study, areas), records)
+        with progress_bar("Planning", None, progress and not inputs.study.settings.measure):
+            inputs = with_plan(inputs, folder)
         rows = count_measurements(inputs.allocation) if measurements else 0
     except InputError as error:
         raise InputError(f"{error}\nNothing was released and no budget was spent.") from None
@@ -94,27 +98,40 @@ def release(
         else:
             key, charges = simulation_key(seed), []
         if not (folder.path / PUBLIC).exists():  # it does, if only deleting the key was left to do
-            noisy = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, key)
-            with progress_bar("Estimating", inputs.study.tree.size, progress) as advance:
-                threads = workers or _cores()
-                counts = estimate(inputs.study, noisy, inputs.levels, ESTIMATORS[estimator], threads, advance)
-            verify(inputs, counts)
-            labels = {} if seed is None else {"notice": SIMULATION_NOTICE}
-            with folder.publishing(simulation=seed is not None) as staging:
-                outputs.write_counts(staging, inputs.study, counts, labels)
-                outputs.write_study(staging, inputs.study)
-                statement = make_statement(inputs.study, inputs.allocation, estimator, seed, charges)
-                outputs.write_statement(staging, statement)
-                if microdata:
-                    with progress_bar("Writing microdata", None, progress):
-                        outputs.write_microdata(staging, labels)
-                if measurements:
-                    with progress_bar("Writing measurements", rows, progress) as advance:
-                        write_measurements(staging / "measurements", inputs.study, noisy, labels, advance)
+            statement = make_statement(inputs.study, inputs.allocation, estimator, seed, charges)
+            _publish(inputs, key, folder, statement, Options(workers or cores(), microdata, rows, progress))
         folder.destroy_key()
         log = {"seconds": round(time.perf_counter() - started, 2)}
         (folder.private / LOG).write_text(json.dumps(log), encoding="utf-8")
     return Release(folder.path / (PUBLIC if seed is None else SIMULATION))
+
+
+class Options(NamedTuple):
+    workers: int
+    microdata: bool
+    measurement_rows: int
+    progress: bool
+
+
+def _publish(inputs: Inputs, key: bytes, folder: Folder, statement: dict[str, Any], options: Options) -> None:
+    study = inputs.study
+    noisy = NoisyMeasurements(inputs.records.truth, study.schema, inputs.allocation, key)
+    estimator = ESTIMATORS[statement["estimator"]](study, noisy.tables)
+    with progress_bar("Estimating", study.tree.size, options.progress) as advance:
+        counts = estimate(study, noisy, inputs.levels, estimator, options.workers, advance)
+    verify(inputs, counts)
+    labels = {"notice": SIMULATION_NOTICE} if statement["simulation"] else {}
+    with folder.publishing(simulation=statement["simulation"]) as staging:
+        outputs.write_counts(staging, study, counts, labels)
+        outputs.write_study(staging, study)
+        outputs.write_uncertainty(staging, estimator.spreads)
+        outputs.write_statement(staging, statement)
+        if options.microdata:
+            with progress_bar("Writing microdata", None, options.progress):
+                outputs.write_microdata(staging, labels)
+        if options.measurement_rows:
+            with progress_bar("Writing measurements", options.measurement_rows, options.progress) as advance:
+                write_measurements(staging / "measurements", study, noisy, labels, advance)
 
 
 def verify(inputs: Inputs, counts: Histograms) -> None:
@@ -129,7 +146,3 @@ def verify(inputs: Inputs, counts: Histograms) -> None:
     }
     if faults := [rule for rule, is_broken in broken.items() if is_broken]:
         raise AssertionError(f"The estimate breaks {' and '.join(faults)}, so it was not published. This is a bug.")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

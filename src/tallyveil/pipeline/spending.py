@@ -2,22 +2,26 @@
 
 import hashlib
 import uuid
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tallyveil.errors import InputError
 from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
+from tallyveil.planning.planner import planned
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key
 from tallyveil.privacy.sampler import SAMPLER_VERSION
 from tallyveil.records.identity import marks
+from tallyveil.study.study import Study, load_document
 
 
 def spend(inputs: Inputs, folder: Folder, ledger: Ledger, *, again: bool) -> tuple[bytes, list[Charge]]:
     """The key, and all the data set's charges. An unfinished release gets its own key back, at no new cost."""
     digests, resuming = _digests(inputs), folder.is_unfinished
-    frozen = folder.thaw() if resuming else Frozen(uuid.uuid4().hex, fresh_key().hex(), digests)
+    frozen = folder.thaw() if resuming else Frozen(uuid.uuid4().hex, fresh_key().hex(), digests, _plan(inputs.study))
     if changed := [part for part in digests if frozen.digests.get(part) != digests[part]]:
         raise InputError(
             f"{folder.path} holds an unfinished release, and the {' and the '.join(changed)} changed since it began. "
@@ -32,6 +36,21 @@ def spend(inputs: Inputs, folder: Folder, ledger: Ledger, *, again: bool) -> tup
             folder.destroy_key()
         raise
     return bytes.fromhex(frozen.key), charges
+
+
+def with_plan(inputs: Inputs, folder: Folder) -> Inputs:
+    """The inputs under the study's own `[measure]`, or the one that was frozen, or a new plan."""
+    study = inputs.study
+    if study.settings.measure:
+        return inputs
+    if not folder.is_unfinished:
+        return inputs.under(planned(study))
+    with_frozen = replace(study.document, data={**study.document.data, **folder.thaw().plan})
+    return inputs.under(load_document(with_frozen, study.areas))
+
+
+def _plan(study: Study) -> dict[str, Any]:
+    return {name: section for name, section in study.settings.as_written().items() if name in ("measure", "regroup")}
 
 
 def _digests(inputs: Inputs) -> dict[str, str]:

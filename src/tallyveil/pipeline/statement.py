@@ -20,9 +20,12 @@ NOT_THE_TRUTH = (
     "and a count of 0 need not mean that nobody is there."
 )
 BIAS = {
+    "bayes": "The estimator leans on what similar areas are like, as learned from the noisy tables. Where the noise is "
+    "large beside a count, the count shows what is typical more than what was there.",
+    "least-squares": "The estimator tends to overstate small counts and to understate large ones.",
     "topdown": "The estimator is a re-implementation of the US Census Bureau's 2020 TopDown. Like the original, it "
     "tends to overstate small counts and to understate large ones, and areas that cut across the hierarchy "
-    "have larger errors than those on it."
+    "have larger errors than those on it.",
 }
 
 
@@ -48,11 +51,13 @@ def make_statement(
         "public": {
             "finest_level": study.codes.name,
             "areas": tree.leaves,
-            "columns": study.areas.columns,
+            "columns": study.areas.drop(settings.regroup).columns,
             "attributes": list(settings.attributes),
             "impossible": [describe_where(rule.where) for rule in settings.impossible],
             "bounds": [describe_bound(rule) for rule in settings.bounds],
         },
+        "added_levels": {name: rule.model_dump() for name, rule in settings.regroup.items()},
+        "passed_on": [level for level, part in settings.measure.items() if part.pass_on],
         "cautions": [NOT_THE_TRUTH, BIAS[estimator], *unmeasured(study, allocation)],
         "versions": {
             "tallyveil": __version__,

@@ -3,16 +3,19 @@
 import json
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from tallyveil.arrays import Ints, histograms
 from tallyveil.errors import InputError
 from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA, PUBLIC, RELEASE_FORMAT, SIMULATION, STATEMENT
 from tallyveil.report.files import write_table
 from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.references import RESERVED, require_among
 from tallyveil.study.schema import Table
-from tallyveil.study.study import RESERVED, Study, load_study, require_among
+from tallyveil.study.study import Study, load_study
 
 MAX_ROWS = 200_000_000
 
@@ -23,54 +26,77 @@ def tabulate(
     area: str | None = None,
     *,
     areas: "TableSource | None" = None,
+    interval: float | None = None,
     zeros: bool = True,
     out: str | PathLike[str] | None = None,
+    progress: bool = False,
 ) -> pl.DataFrame:
     """A table of a release in long form: the area, the table's attributes and `count`.
 
     `area` is a level or an overlay; with none, the table is for the whole region. `areas` assigns finest
-    areas to areas of your own, in the column `area`. `out` also saves the table, as CSV or Parquet.
+    areas to areas of your own, in the column `area`. An `interval` such as 0.9 adds `low` and `high`.
+    `out` also saves the table, as CSV or Parquet.
     """
-    folder, notice = _open(Path(release))
+    if interval is not None and not 0.5 <= interval <= 0.99:
+        raise InputError(f"The interval is {interval:g}. It must be from 0.5 to 0.99, such as 0.9.")
+    folder, statement = _open(Path(release))
+    if out is not None and Path(out).resolve() in ((folder / name).resolve() for name in (COUNTS, AREAS, MICRODATA)):
+        raise InputError(f"{out} is part of the release. Choose another name.")
     study = load_study(folder)
     wanted = study.schema.table(table)
-    members = _members(study, area) if areas is None else _own_members(study, wanted, areas, area)
-    result = _count(study, wanted, members, pl.scan_parquet(folder / COUNTS, glob=False), zeros)
-    if notice:
-        result = result.with_columns(notice=pl.lit(notice))
+    names = _members(study, area) if areas is None else _own_members(study, wanted, areas, area)
+    listed, area_of_leaf = _numbered(study, names)
+    rows, count = _count(study, wanted, area_of_leaf, pl.scan_parquet(folder / COUNTS, glob=False))
+    if zeros:
+        rows, count = _with_zeros(rows, count, max(1, len(listed)) * wanted.size)
+    number, cell = np.divmod(rows, wanted.size)
+    result = pl.DataFrame(
+        [*(column.gather(number) for column in listed), *wanted.labels(cell), pl.Series("count", count)]
+    )
+    if interval is not None:
+        from tallyveil.pipeline.uncertainty import table_intervals  # slow to import
+
+        leaves = np.flatnonzero(area_of_leaf >= 0)
+        members = histograms(
+            area_of_leaf[leaves], leaves, np.ones_like(leaves), (max(1, len(listed)), study.tree.leaves)
+        )
+        low, high = table_intervals(folder, study, statement["estimator"], wanted, members, interval, progress)
+        result = result.with_columns(low=low.ravel()[rows], high=high.ravel()[rows])
+    if statement["notice"]:
+        result = result.with_columns(notice=pl.lit(statement["notice"]))
     if out is not None:
-        if Path(out).resolve() in ((folder / name).resolve() for name in (COUNTS, AREAS, MICRODATA)):
-            raise InputError(f"{out} is part of the release. Choose another name.")
-        write_table(result, Path(out), confidential=bool(notice))
+        write_table(result, Path(out), confidential=bool(statement["notice"]))
     return result
 
 
-def _open(path: Path) -> tuple[Path, str | None]:
-    """The folder of the released files, and the notice that its tables must carry."""
+def _open(path: Path) -> tuple[Path, dict[str, Any]]:
+    """The folder of the released files, and its statement."""
     found = [folder for folder in (path / PUBLIC, path / SIMULATION, path) if (folder / STATEMENT).is_file()]
     if not found or not (found[0] / COUNTS).is_file():
         raise InputError(f"{path} is not a finished release: it lacks {STATEMENT} or {COUNTS}.")
     try:
         statement = json.loads((found[0] / STATEMENT).read_bytes())
-        version, notice = statement["format"], statement.get("notice")
+        version = statement["format"]
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{found[0] / STATEMENT} is damaged.") from None
     if version != RELEASE_FORMAT:
         raise InputError(f"{path} is a release in format {version}. Upgrade tallyveil to read it.")
-    return found[0], notice
+    return found[0], statement
 
 
-def _members(study: Study, kind: str | None) -> tuple[pl.Series, pl.DataFrame]:
-    """Leaves' codes, and beside them the columns that name each one's area."""
+def _members(study: Study, kind: str | None) -> pl.DataFrame:
+    """The columns that name each leaf's area."""
     levels, overlays = study.settings.areas.levels, study.settings.areas.overlays
     if kind is None:
-        return study.codes, pl.DataFrame()
+        return pl.DataFrame()
     require_among(kind, levels + overlays, "a level or an overlay")
+    if study.areas[kind].is_null().all():
+        raise InputError(f"No {study.codes.name} is in any {kind}.")
     repeats = kind in levels and study.areas[kind].n_unique() < len(study.tree.nodes(study.tree.levels.index(kind)))
-    return study.codes, study.areas.select(levels[: levels.index(kind) + 1] if repeats else [kind])
+    return study.areas.select(levels[: levels.index(kind) + 1] if repeats else [kind])
 
 
-def _own_members(study: Study, table: Table, source: TableSource, kind: str | None) -> tuple[pl.Series, pl.DataFrame]:
+def _own_members(study: Study, table: Table, source: TableSource, kind: str | None) -> pl.DataFrame:
     finest = study.codes.name
     if kind is None:
         headings = read_table(source, [finest], "areas").headings
@@ -84,30 +110,32 @@ def _own_members(study: Study, table: Table, source: TableSource, kind: str | No
     sheet.areas(finest, study.codes)
     if sheet.frame[kind].is_null().all():
         raise InputError(f"{sheet.name} puts no {finest} in any {kind}.")
-    return sheet.unique(finest), sheet.spelled_one_way(kind).to_frame()
+    return study.codes.replace_strict(sheet.unique(finest), sheet.spelled_one_way(kind), default=None).to_frame(kind)
 
 
-def _count(
-    study: Study, table: Table, members: tuple[pl.Series, pl.DataFrame], counts: pl.LazyFrame, zeros: bool
-) -> pl.DataFrame:
-    codes, names = members
-    listed = names.drop_nulls().unique().sort(names.columns) if names.width else names
-    size = (len(listed) if names.width else 1) * table.size
-    if zeros and size > MAX_ROWS:
+def _numbered(study: Study, names: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
+    """The areas in order, and each leaf's position among them, or -1."""
+    if not names.width:
+        return names, np.zeros(study.tree.leaves, np.int64)
+    listed = names.drop_nulls().unique().sort(names.columns)
+    numbers = names.join(listed.with_row_index("count"), on=names.columns, how="left", maintain_order="left")
+    return listed, numbers["count"].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _count(study: Study, table: Table, area_of_leaf: Ints, counts: pl.LazyFrame) -> tuple[Ints, Ints]:
+    """The non-zero rows, numbered by area and then in each variable's declared order, and their counts."""
+    row = pl.col(study.codes.name).replace_strict(study.codes, area_of_leaf, return_dtype=pl.Int64)
+    for variable in table.variables:
+        values = study.schema.attributes[variable.axis].series
+        label = pl.col(values.name).replace_strict(values, variable.label_of_value, return_dtype=pl.Int64)
+        row = row * len(variable.labels) + label
+    sums = counts.select("count", row=row).filter(pl.col("row") >= 0).group_by("row").sum().sort("row").collect()
+    return sums["row"].to_numpy(), sums["count"].to_numpy()
+
+
+def _with_zeros(rows: Ints, counts: Ints, size: int) -> tuple[Ints, Ints]:
+    if size > MAX_ROWS:
         raise InputError(
             f"The table has {size:,} rows, and the limit is {MAX_ROWS:,}. Leave out the zeros (--no-zeros)."
         )
-    # Number the table's rows in their final order: by area, then by each variable's declared order.
-    row = pl.lit(0, pl.Int64)
-    if names.width:
-        numbers = names.join(listed.with_row_index("count"), on=names.columns, how="left", maintain_order="left")
-        row = pl.col(codes.name).replace_strict(codes, numbers["count"], default=None, return_dtype=pl.Int64)
-    for variable in table.variables:
-        values = study.schema.attributes[variable.axis].series
-        row = row * len(variable.labels) + pl.col(values.name).replace_strict(values, variable.label_of_value)
-    sums = counts.select("count", row=row).drop_nulls().group_by("row").sum().sort("row").collect()
-    rows, count = sums["row"].to_numpy(), sums["count"].to_numpy()
-    if zeros:
-        rows, count = np.arange(size), np.bincount(rows, count, size).astype(np.int64)
-    area, cell = np.divmod(rows, table.size)
-    return pl.DataFrame([*(column.gather(area) for column in listed), *table.labels(cell), pl.Series("count", count)])
+    return np.arange(size), np.bincount(rows, counts, size).astype(np.int64)

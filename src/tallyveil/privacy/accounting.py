@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal
 
+from tallyveil.errors import InputError
 from tallyveil.privacy.noise import Noise
 from tallyveil.study.settings import PrivacySettings
 
@@ -24,8 +25,10 @@ class Budget:
 
     @classmethod
     def declared(cls, privacy: PrivacySettings) -> "Budget":
+        if privacy.rho is not None:
+            return cls("rho", privacy.rho, privacy.neighbours, privacy.delta or DEFAULT_DELTA)
         if privacy.epsilon is None:
-            return cls("rho", privacy.rho or Fraction(0), privacy.neighbours, privacy.delta or DEFAULT_DELTA)
+            raise InputError("the study has targets but no budget. Run `tallyveil plan` to find one, and approve it.")
         if privacy.delta is None:
             return cls("epsilon", privacy.epsilon, privacy.neighbours)
         return cls("rho", rho_for(privacy.epsilon, privacy.delta), privacy.neighbours, privacy.delta)

@@ -30,7 +30,8 @@ class Allocation:
     profile_of_node: Ints
 
     def __post_init__(self) -> None:
-        if self._path_sums() != {1} or any(share < 0 for profile in self.profiles for share in profile):
+        whole_paths = self.path_sums(range(len(self.tree.levels)))
+        if whole_paths != {1} or any(share < 0 for profile in self.profiles for share in profile):
             raise AssertionError("The shares along a path from root to leaf do not sum to the budget.")
         for profile in self.noises():
             for table, noise in zip(self.tables, profile, strict=True):
@@ -42,18 +43,15 @@ class Allocation:
         return [[self.budget.part(share).noise() if share else None for share in row] for row in self.profiles]
 
     def shares_at(self, depth: int) -> dict[Table, Fraction]:
-        """The tables measured at a level, each with the largest share that any of its nodes spends on it."""
-        nodes = self.tree.nodes(depth)
-        profiles = [self.profiles[number] for number in np.unique(self.profile_of_node[nodes.start : nodes.stop])]
-        largest = map(max, zip(*profiles, strict=True))
-        return {table: share for table, share in zip(self.tables, largest, strict=True) if share}
+        """A level's own shares, which are its profile until an only child passes its shares on."""
+        return {table: share for table, share in zip(self.tables, self.profiles[depth], strict=True) if share}
 
-    def _path_sums(self) -> set[Fraction]:
-        """The distinct sums over all paths. Nodes whose paths have the same profiles are summed once."""
-        sums, path = [Fraction(0)], np.zeros(1, np.int64)
-        for depth in range(len(self.tree.levels)):
-            above = path[self.tree.ancestors(depth - 1, depth)] if depth else path
+    def path_sums(self, depths: range) -> set[Fraction]:
+        """The distinct sums of shares along all paths through these levels. Like paths are summed once."""
+        sums, path = [Fraction(0)], None
+        for depth in depths:
             nodes = self.tree.nodes(depth)
+            above = 0 if path is None else path[self.tree.ancestors(depth - 1, depth)]
             steps = above * len(self.profiles) + self.profile_of_node[nodes.start : nodes.stop]
             distinct, path = np.unique(steps, return_inverse=True)
             pairs = (divmod(int(step), len(self.profiles)) for step in distinct)

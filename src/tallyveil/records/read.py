@@ -20,13 +20,13 @@ class Records:
     file: Path | None
 
 
-def read_records(study: Study, source: "TableSource | None" = None) -> Records:
+def read_records(study: Study, source: "TableSource | None" = None, role: str = "records") -> Records:
     """The study's records, for which `source` can stand in."""
     settings, finest = study.settings.records, study.codes.name
     if source is None:
         source = named_file(study.document, "records", settings.file)
     columns = [finest, *study.settings.attributes, *filter(None, [settings.count])]
-    sheet = read_table(source, columns, "records")
+    sheet = read_table(source, columns, role)
     if not settings.count and "count" in map(str.casefold, sheet.headings):
         raise InputError(
             f'{sheet.name} has a column "count", but the study takes each row as one person. '

@@ -128,6 +128,14 @@ def refines(fine: Ints, coarse: Ints) -> bool:
     return bool(np.array_equal(coarse_of_fine[fine], coarse))
 
 
+def yields(fine: Table, coarse: Table) -> bool:
+    """Whether `coarse` can be summed from `fine`."""
+    return all(
+        any(mine.axis == wanted.axis and refines(mine.label_of_value, wanted.label_of_value) for mine in fine.variables)
+        for wanted in coarse.variables
+    )
+
+
 def crossed(groupings: Sequence[Ints]) -> Ints:
     """The coarsest grouping that refines them all, numbered from 0 with no gaps."""
     group = np.zeros_like(groupings[0])

@@ -33,6 +33,13 @@ def _fraction(given: object) -> Fraction:
     return amount
 
 
+def _plainly(amount: Fraction) -> int | float | str:
+    """A number, if one reads back as exactly this fraction."""
+    if amount.denominator == 1 and amount < 2**53:
+        return int(amount)
+    return float(amount) if _fraction(float(amount)) == amount else str(amount)
+
+
 def _value(given: object) -> str | int:
     if isinstance(given, bool) or not isinstance(given, str | int):
         raise ValueError(f"{given!r} is neither text nor a whole number. Put it in quotes")
@@ -54,7 +61,7 @@ def _spelled_out(given: object) -> object:
     return list(range(span.start, span.to + 1))
 
 
-Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(str)]
+Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly)]
 Value = Annotated[str | int, PlainValidator(_value)]
 Values = Annotated[list[Value], BeforeValidator(_listed), BeforeValidator(_spelled_out), Field(min_length=1)]
 Where = dict[str, Values]
@@ -114,11 +121,19 @@ class PrivacySettings(Section):
     delta: Amount | None = None
     neighbours: Literal["replace", "add-remove"] = "replace"
 
+    @property
+    def has_budget(self) -> bool:
+        return self.rho is not None or self.epsilon is not None
+
+    @property
+    def is_pure(self) -> bool:
+        return self.epsilon is not None and self.delta is None
+
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
-        if (self.rho is None) == (self.epsilon is None):
+        if self.rho is not None and self.epsilon is not None:
             raise ValueError("give either rho or epsilon")
-        if not 1e-30 <= (self.rho or self.epsilon or 0) <= 1e30:
+        if self.has_budget and not 1e-30 <= (self.rho or self.epsilon or 0) <= 1e30:
             raise ValueError("the budget must be above 0 (from 1e-30 to 1e30)")
         if self.delta is not None and not 1e-300 <= self.delta < 1:
             raise ValueError("delta must be above 0 and below 1. For pure DP, give epsilon alone")
@@ -150,6 +165,31 @@ class BoundSettings(Section):
 class PublishSettings(Section):
     tables: list[str] = []
     areas: list[str] = []
+    weights: dict[str, Amount] = {}
+
+
+class TargetSettings(Section):
+    area: str
+    table: str
+    error: Amount
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if not self.error:
+            raise ValueError("error must be above 0. For no error at all, use [[exact]]")
+        return self
+
+
+class PlanSettings(Section):
+    people: int | None = Field(default=None, ge=1, le=10**9)
+    caps: dict[str, Amount] = {}
+    targets: list[TargetSettings] = []
+
+
+class RegroupSettings(Section):
+    of: str
+    by: list[str] = []
+    most: int | None = Field(None, ge=2)
 
 
 class RoleSettings(Section):
@@ -165,6 +205,7 @@ class RoleSettings(Section):
 class MeasureSettings(Section):
     share: Amount
     tables: dict[str, Amount] = {}
+    pass_on: bool = False
 
     @model_validator(mode="after")
     def _spends_its_share(self) -> Self:
@@ -182,13 +223,21 @@ class Settings(Section):
         min_length=1
     )
     recodes: dict[str, RecodeSettings] = {}
-    privacy: PrivacySettings
+    privacy: PrivacySettings = PrivacySettings()
     exact: list[ExactSettings] = []
     impossible: list[ImpossibleSettings] = []
     bounds: list[BoundSettings] = []
     publish: PublishSettings = PublishSettings()
     roles: RoleSettings = RoleSettings()
+    plan: PlanSettings = PlanSettings()
+    regroup: dict[str, RegroupSettings] = {}
     measure: dict[str, MeasureSettings] = {}
+
+    def as_written(self) -> dict[str, Any]:
+        """The settings as the content of a study file."""
+        written = {"format": STUDY_FORMAT, **self.model_dump(mode="json", exclude_defaults=True)}
+        written["privacy"] = {**written.get("privacy", {}), "neighbours": self.privacy.neighbours}
+        return written
 
 
 def parse_settings(document: Document) -> Settings:

@@ -6,18 +6,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms
-from tallyveil.errors import InputError, suggestion
+from tallyveil.arrays import Floats, Histograms, Ints, histograms
+from tallyveil.errors import InputError
 from tallyveil.study.document import Document, StudySource, open_document
 from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.references import check_names, check_references, require_among
+from tallyveil.study.regroup import all_levels, regrouped
 from tallyveil.study.rules import Exact, Rules, make_bound, possible_cells
 from tallyveil.study.schema import Schema, attribute, recode
 from tallyveil.study.settings import MAX_CELLS, Settings, parse_settings
-from tallyveil.study.tree import IMPLIED_ROOT, Tree, grow_tree
-
-# Tables and output columns go by these names.
-RESERVED = {"total", "detailed", "count", "low", "high", "notice", IMPLIED_ROOT}
-RESERVED |= {"measured_level", "measured_table", "noisy_count", "noise_variance"}
+from tallyveil.study.tree import Tree, grow_tree
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Study:
     document: Document
     settings: Settings
     schema: Schema
-    areas: pl.DataFrame  # a row for each leaf of the tree, with the declared columns only
+    areas: pl.DataFrame  # a row for each leaf of the tree, with the declared columns and any added levels
     tree: Tree
     rules: Rules
 
@@ -33,6 +31,33 @@ class Study:
     def codes(self) -> pl.Series:
         """The leaves' codes, named as the finest level."""
         return self.areas[self.settings.areas.levels[-1]]
+
+    @property
+    def declared_levels(self) -> list[str]:
+        """For each depth, the user's level that it is or that it groups. The implied root goes with the first."""
+        declared, levels = self.settings.areas.levels, self.tree.levels
+        return [next(name for name in levels[depth:] if name in declared) for depth in range(len(levels))]
+
+    def members(self, kind: str) -> Histograms:
+        """A row for each area of a level or an overlay, with a 1 for each of its leaves."""
+        if kind in self.tree.levels:
+            return self.tree.members(self.tree.levels.index(kind))
+        number = self.areas[kind].rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        leaves = np.flatnonzero(number)
+        return histograms(number[leaves] - 1, leaves, np.ones_like(leaves), (int(number.max()), self.tree.leaves))
+
+    def leaves_in(self, other: "Study") -> Ints:
+        """Each leaf's position in a study with the same areas in another order."""
+        return other.codes.arg_sort().gather(self.codes.rank("ordinal") - 1).to_numpy().astype(np.int64)
+
+    def exposure(self, unknown: Floats, least: float = 0.0) -> Floats:
+        """What the public columns say of each [class of the bounds, leaf]: `per` if it has one, or else `size`."""
+        size, covers = self.settings.areas.size, self.rules.bound_classes()[1]
+        exposure = np.tile(np.maximum(self.areas[size].to_numpy(), least) if size else unknown, (covers.shape[1], 1))
+        for rule, covered in zip(self.settings.bounds, covers, strict=True):
+            if rule.per:
+                exposure[covered] = self.areas[rule.per].to_numpy()
+        return exposure
 
     def as_frame(self, leaves: Histograms) -> pl.DataFrame:
         """The non-zero cells, as the leaf's code, each attribute's value and `count`."""
@@ -43,44 +68,34 @@ class Study:
 
 def load_study(source: StudySource, areas: "TableSource | None" = None) -> Study:
     """Read a study and its public list of areas, for which `areas` can stand in."""
-    document = open_document(source)
+    return load_document(open_document(source), areas)
+
+
+def load_document(document: Document, areas: "TableSource | None") -> Study:
     settings = parse_settings(document)
-    _check_names(document, settings)
+    check_names(document, settings)
     schema = _schema(document, settings)
-    _check_references(document, settings, schema)
+    check_references(document, settings, schema)
     frame = _areas(settings, named_file(document, "areas", settings.areas.file) if areas is None else areas)
-    tree = grow_tree(frame, settings.areas.levels)
-    return Study(document, settings, schema, frame, tree, _rules(document, settings, schema, frame, tree))
+    return _assemble(document, settings, schema, frame)
+
+
+def revised(study: Study, **sections: object) -> Study:
+    """The study with other `measure` or `regroup` sections. Regrouping can change the order of the leaves."""
+    areas = study.areas.drop(study.settings.regroup)
+    return _assemble(study.document, study.settings.model_copy(update=sections), study.schema, areas)
+
+
+def _assemble(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame) -> Study:
+    areas = regrouped(areas, settings)
+    tree = grow_tree(areas, all_levels(settings))
+    return Study(document, settings, schema, areas, tree, _rules(document, settings, schema, areas, tree))
 
 
 def named_file(document: Document, section: str, file: str | None) -> Path:
     if file is None:
         raise InputError(f"{document.place(section)}: [{section}] names no file.")
     return document.folder / file
-
-
-def _check_names(document: Document, settings: Settings) -> None:
-    taken = set()
-    sections = {
-        ("areas", "levels"): settings.areas.levels,
-        ("areas", "overlays"): settings.areas.overlays,
-        ("attributes",): list(settings.attributes),
-        ("recodes",): list(settings.recodes),
-    }
-    for section, names in sections.items():
-        for name in names:
-            with document.at(*section, name):
-                if name in RESERVED:
-                    raise InputError(f'"{name}" has a meaning of its own in tables. Choose another name.')
-                if not name or "*" in name or name != name.strip() or (name[0], name[-1]) == ("^", "$"):
-                    raise InputError(f'"{name}" cannot be a name: it is blank, or has a stray space or symbol.')
-                if name in taken:
-                    raise InputError(
-                        f'"{name}" is used twice. Levels, overlays, attributes and recodes need their own names.'
-                    )
-            taken.add(name)
-    if settings.records.count in taken:
-        raise InputError(f'{document.place("records", "count")}: "{settings.records.count}" has another use.')
 
 
 def _schema(document: Document, settings: Settings) -> Schema:
@@ -102,33 +117,6 @@ def _schema(document: Document, settings: Settings) -> Schema:
     return Schema(plain.attributes, tuple(recodes))
 
 
-def require_among(name: str, known: list[str], what: str) -> None:
-    if name not in known:
-        raise InputError(f'"{name}" is not {what}.{suggestion(name, known)}')
-
-
-def _check_references(document: Document, settings: Settings, schema: Schema) -> None:
-    levels, roles = settings.areas.levels, settings.roles
-    for level, measure in settings.measure.items():
-        with document.at("measure", level):
-            require_among(level, levels, "a level")
-        for name in measure.tables:
-            with document.at("measure", level, "tables", name):
-                schema.table(name)
-    if settings.measure and not any(measure.share for measure in settings.measure.values()):
-        raise InputError(f"{document.place('measure')}: at least one level needs a share above 0.")
-    with document.at("publish", "tables"):
-        for name in settings.publish.tables:
-            schema.table(name)
-    for keys, kinds in {("publish", "areas"): settings.publish.areas, ("roles", "names"): roles.names}.items():
-        with document.at(*keys):
-            for kind in kinds:
-                require_among(kind, levels + settings.areas.overlays, "a level or an overlay")
-    with document.at("roles"):
-        for role in filter(None, [*roles.ordered, roles.sex, roles.group, *roles.known, *roles.sensitive]):
-            schema.variable(role)
-
-
 def _areas(settings: Settings, source: TableSource) -> pl.DataFrame:
     levels = settings.areas.levels
     text = [*levels, *settings.areas.overlays, *settings.roles.names.values()]
@@ -145,7 +133,7 @@ def _areas(settings: Settings, source: TableSource) -> pl.DataFrame:
         sheet.spelled_one_way(overlay)
     sheet.unique(levels[-1])
     columns = [pl.Series(column, sheet.whole_numbers(column)) for column in dict.fromkeys(numbers)]
-    return sheet.frame.with_columns(columns).sort(levels)
+    return sheet.frame.with_columns(columns)
 
 
 def _rules(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame, tree: Tree) -> Rules:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import vstack
 
-from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.arrays import Floats, Histograms, Ints, membership
 
 IMPLIED_ROOT = "(whole region)"
 
@@ -45,6 +45,12 @@ class Tree:
         """For each node at `of_depth`, the position within `depth` of the node above it."""
         return np.searchsorted(self.first_leaves[depth], self.first_leaves[of_depth], side="right") - 1
 
+    def only_children(self, depth: int) -> tuple[Ints, Ints]:
+        """The parents of this level's only children, and those children."""
+        above = self.nodes(depth - 1)
+        parents = above.start + np.flatnonzero(np.diff(self.first_child[above.start : above.stop + 1]) == 1)
+        return parents, self.first_child[parents]
+
     def members(self, depth: int) -> Histograms:
         """A row for each node of this level, with a 1 for each of its leaves."""
         return membership(self.ancestors(depth, self.finest), len(self.nodes(depth))).T.tocsr()
@@ -53,6 +59,10 @@ class Tree:
         """A row for each node, from the root to the level `down_to`, given a row for each leaf."""
         depths = range(len(self.levels) if down_to is None else down_to + 1)
         return vstack([self.members(depth) @ leaves for depth in depths], format="csr")
+
+    def sum_columns_upward(self, leaves: Floats) -> Floats:
+        """A column for each node, given a column for each leaf."""
+        return np.hstack([np.add.reduceat(leaves, first, axis=1) for first in self.first_leaves])
 
     @cached_property
     def first_child(self) -> Ints:

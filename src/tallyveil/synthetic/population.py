@@ -14,10 +14,12 @@ from scipy.sparse import csr_array, eye_array, kron
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
 from tallyveil.estimate.programme import Between, Near, nearest_whole
+from tallyveil.study.schema import Variable
 from tallyveil.study.study import Study
 from tallyveil.study.tree import Tree
 
-CLUSTERING = 0.7  # the spread of a value's log odds among the leaves
+CLUSTERING = 0.5  # the spread of a value's log odds among the leaves
+TAIL = 2.5
 SIZE_SPREAD = 0.25  # of an area's log size, about what its public columns predict
 
 
@@ -31,7 +33,7 @@ def synthesize(
     """About this many people. `shares` weights an attribute's values; by default they tail off in order."""
     schema, cells = study.schema, np.flatnonzero(study.rules.possible)
     weights = [
-        np.asarray((shares or {}).get(attribute.name, 1 / np.arange(1, len(attribute.labels) + 1)), float)
+        np.asarray((shares or {}).get(attribute.name, _tailing_off(attribute)), float)
         for attribute in schema.attributes
     ]
     values = np.unravel_index(cells, schema.detailed.shape)
@@ -55,14 +57,15 @@ def synthesize(
     return histograms(leaf, cell, np.ones(len(cell), np.int64), (study.tree.leaves, schema.size))
 
 
+def _tailing_off(attribute: Variable) -> Floats:
+    """Numbers, such as ages, are about equally common. Of other values, those listed first are the commonest."""
+    ranks = np.arange(1.0, len(attribute.labels) + 1)
+    return np.ones(len(ranks)) if attribute.series.dtype.is_integer() else ranks**-TAIL
+
+
 def _class_counts(study: Study, expected: Floats, covers: Bools, rng: np.random.Generator) -> Ints:
     """Counts as [leaf, class], with about `expected` people in each class."""
-    leaves, size = study.tree.leaves, study.settings.areas.size
-    pull = np.ones((leaves, len(expected)))
-    pull *= (study.areas[size].to_numpy() if size else rng.lognormal(0, 1, leaves))[:, None]
-    for rule, covered in zip(study.settings.bounds, covers, strict=True):
-        if rule.per:
-            pull[:, covered] = study.areas[rule.per].to_numpy()[:, None]
+    pull = study.exposure(rng.lognormal(0, 1, study.tree.leaves)).T
     for bound, covered in zip(study.rules.bounds, covers, strict=True):
         pull[np.ix_(bound.upper == 0, covered)] = 0
     pull *= rng.lognormal(0, SIZE_SPREAD, pull.shape)

@@ -1,0 +1,91 @@
+"""The `bayes` estimator: each family's posterior, under a prior whose spreads are fitted to the noisy measurements."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from tallyveil.arrays import Floats
+from tallyveil.estimate.effects import expect, scatter
+from tallyveil.estimate.estimator import Estimator, Fit, published_first
+from tallyveil.estimate.family import Family
+from tallyveil.estimate.posterior import posterior
+from tallyveil.estimate.prior import Prior
+from tallyveil.study.schema import Table
+from tallyveil.study.study import Study
+
+SAMPLE_SIZE, LEARNING_STEPS = 20_000, 5  # cells times children; passes over them, or more over a smaller sample
+EAGERNESS = 1.5  # plain steps converge slowly
+DEFAULT_WEIGHT = 2.0  # the default spreads count as much as this many well-measured groups
+LEAST_CELL_SPREAD = (0.03, 0.7)  # effects absorb some of the cells' own spread, so its fit comes out too low
+GEOMETRIC_OUTLIER = 1.5  # geometric noise has long tails, so a large residual means less
+
+# Above the finest level, errors that lean one way add up over areas. So there the prior is trusted half as much.
+TEMPER = 2.0
+LOCATES = 50.0  # the variance at which a table starts to show where a few people are
+# At the finest level, means overstate small areas. Each moves by this times its third moment over its variance,
+# which is most of the way to its median.
+TOWARD_MEDIAN = 0.13
+
+# A draw is made from counts that were already smoothed once, by spreads that tend to be fitted too low.
+ROUGHER = 3.0
+
+
+class Bayes(Estimator):
+    pools_upward = True
+
+    def __init__(self, study: Study, tables: Sequence[Table]) -> None:
+        super().__init__(study, tables)
+        self.rounding_order = published_first(study)
+        self._prior, self._finest = Prior(study, tables), study.tree.finest
+        self._expect = partial(expect, outlier=GEOMETRIC_OUTLIER if study.settings.privacy.is_pure else np.inf)
+
+    def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
+        if depth not in self.spreads:
+            self.spreads[depth] = self._learn(families, self._prior.default_spreads(root=depth == 0))
+        return partial(self._fit, depth, self.spreads[depth])
+
+    def _fit(self, depth: int, spreads: Floats, family: Family) -> Floats:
+        if 0 < depth < self._finest:
+            family = family._replace(measured=family.measured._replace(precision=family.measured.precision * TEMPER))
+        groups = self._prior.groups(family.cells)
+        expected = self._expect(self._prior.base(family, groups), family, groups, spreads)
+        if depth == 0 or depth < self._finest:
+            return posterior(expected.counts, expected.dispersion, family)
+        # A group too thin to locate would be spread evenly, and make every area look mixed. So it is placed by a draw.
+        seen = (groups.informs * family.measured.precision[family.measured.row_of_cell[0]].max(axis=1)).max(axis=1)
+        unseen = np.append(0, 1 / (1 + LOCATES * seen[1:])).repeat(np.diff(groups.starts))
+        doubt = unseen[:, None] * expected.doubt**2 / (1 + expected.doubt)
+        counts = scatter(expected.counts, family.parent, groups.of_cell, doubt, family.children.start)
+        return posterior(counts, expected.dispersion, family, toward_median=TOWARD_MEDIAN)
+
+    def _learn(self, families: Iterator[Family], default: Floats) -> Floats:
+        """Scale each spread by the ratio of the variation seen to the variation that it predicts, and repeat."""
+        sample, size = [], 0
+        while size < SAMPLE_SIZE and (family := next(families, None)):
+            groups = self._prior.groups(family.cells)
+            sample.append((self._prior.base(family, groups), family, groups))
+            size += sample[-1][0].size
+        spreads = default.copy()
+        for _ in range(LEARNING_STEPS * min(3, max(1, SAMPLE_SIZE // (2 * size))) if sample else 0):
+            seen, predicted = np.sum(
+                [self._expect(*parts, spreads, learning=True).evidence for parts in sample], axis=0
+            ).transpose(2, 0, 1)
+            spreads *= ((seen + DEFAULT_WEIGHT) / (predicted + DEFAULT_WEIGHT * spreads / default)) ** EAGERNESS
+        spreads[-1] = np.maximum(spreads[-1], LEAST_CELL_SPREAD)
+        return spreads
+
+
+class PosteriorDraw(Bayes):
+    """A population that the measurements make plausible, with all the variety that an estimate smooths away."""
+
+    def __init__(self, study: Study, tables: Sequence[Table], seed: int) -> None:
+        super().__init__(study, tables)
+        self._seed = seed * study.tree.size
+
+    def _fit(self, depth: int, spreads: Floats, family: Family) -> Floats:
+        spreads = spreads * ROUGHER
+        groups, seed = self._prior.groups(family.cells), self._seed + family.children.start
+        expected = self._expect(self._prior.base(family, groups), family, groups, spreads)
+        counts = scatter(expected.counts, family.parent, groups.of_cell, expected.doubt, seed)
+        return posterior(counts, expected.dispersion, family, draw=True)

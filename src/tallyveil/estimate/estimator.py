@@ -1,0 +1,38 @@
+"""What an estimator chooses. The sweep does the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import TypeAlias
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.estimate.family import Family
+from tallyveil.estimate.rounding import round_controlled
+from tallyveil.study.schema import Table, Variable
+from tallyveil.study.study import Study
+
+Fit: TypeAlias = Callable[[Family], Floats]
+
+
+class Estimator(ABC):
+    """One is made for each run."""
+
+    pools_upward = False
+
+    def __init__(self, study: Study, tables: Sequence[Table]) -> None:
+        self.rounding_order: Sequence[Variable] = study.schema.attributes
+        self.spreads: dict[int, Floats] = {}  # of the prior at each depth, if there is one
+
+    @abstractmethod
+    def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
+        """How to fit this level's families, given them in an order in which any first few are a fair sample."""
+
+    def round(self, x: Floats, family: Family) -> Ints:
+        return round_controlled(x, family.parent, family.limits, family.totals_first)
+
+
+def published_first(study: Study) -> list[Variable]:
+    """The variables of the published tables, smallest table first, so that rounding keeps the sums people read."""
+    tables = sorted(map(study.schema.table, study.settings.publish.tables), key=lambda table: table.size)
+    variables = (sorted(table.variables, key=lambda v: len(v.labels)) for table in (*tables, study.schema.detailed))
+    return list(dict.fromkeys(chain.from_iterable(variables)))

@@ -1,0 +1,77 @@
+"""Making a family's precise tables agree with each other and with the parent.
+
+Each step is the least-squares adjustment for one thing that any real counts satisfy. It therefore changes the
+likelihood of no possible answer, and only spares `posterior.py` the slow work of settling the disagreement.
+"""
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.estimate.family import Family
+from tallyveil.jit import kernel
+
+PRECISE = 0.03  # of the best table's precision
+SWEEPS = 3
+
+
+def reconciled(family: Family) -> Family:
+    noisy = _reconcile(family.parent, *family.measured[:3])
+    return family._replace(measured=family.measured._replace(noisy=noisy))
+
+
+@kernel
+def _reconcile(parent: Ints, rows: Ints, measured: Floats, precision: Floats) -> Floats:
+    noisy, least = measured.copy(), np.array([precision[row].min() for row in rows[0]])
+    tables = np.flatnonzero(least > PRECISE * least.max())
+    if len(tables) < 2:
+        return noisy
+    variance, ends = 1 / (precision + 1e-300), np.append(rows[0, 1:], len(noisy))
+    above = np.empty(len(noisy), np.int64)
+    for _ in range(SWEEPS):
+        for coarse in tables:
+            for fine in tables:
+                if fine != coarse and _nests(rows, int(fine), int(coarse), above):
+                    _agree(noisy, variance, above, rows[0, fine], ends[fine], rows[0, coarse], ends[coarse])
+            if len(parent):
+                _sum_to_parent(noisy, variance, parent, rows[:, coarse])
+    return noisy
+
+
+@kernel
+def _nests(rows: Ints, fine: int, coarse: int, above: Ints) -> bool:
+    """Whether each fine row lies in one coarse row, which is then noted in `above`."""
+    for cell in range(len(rows)):
+        above[rows[cell, fine]] = rows[cell, coarse]
+    for cell in range(len(rows)):  # noqa: SIM110 (Numba has no generators here)
+        if above[rows[cell, fine]] != rows[cell, coarse]:
+            return False
+    return True
+
+
+@kernel
+def _agree(noisy: Floats, variance: Floats, above: Ints, fine: int, fine_end: int, coarse: int, end: int) -> None:
+    """Share out the gap between each coarse row and its fine rows, in proportion to their variances."""
+    gap, doubt = noisy[coarse:end].copy(), variance[coarse:end].copy()
+    for row in range(fine, fine_end):
+        for child in range(noisy.shape[1]):
+            gap[above[row] - coarse, child] -= noisy[row, child]
+            doubt[above[row] - coarse, child] += variance[row, child]
+    for row in range(coarse, end):
+        for child in range(noisy.shape[1]):
+            gap[row - coarse, child] /= doubt[row - coarse, child]
+            noisy[row, child] -= gap[row - coarse, child] * variance[row, child]
+    for row in range(fine, fine_end):
+        for child in range(noisy.shape[1]):
+            noisy[row, child] += gap[above[row] - coarse, child] * variance[row, child]
+
+
+@kernel
+def _sum_to_parent(noisy: Floats, variance: Floats, parent: Ints, rows: Ints) -> None:
+    first = rows[0]
+    wanted = np.zeros(rows.max() + 1 - first)
+    for cell in range(len(parent)):
+        wanted[rows[cell] - first] += parent[cell]
+    for row in range(first, first + len(wanted)):
+        step = (wanted[row - first] - noisy[row].sum()) / variance[row].sum()
+        for child in range(noisy.shape[1]):
+            noisy[row, child] += step * variance[row, child]

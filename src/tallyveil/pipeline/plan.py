@@ -1,0 +1,70 @@
+"""Choosing what to measure."""
+
+import os
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tallyveil.arrays import Histograms
+from tallyveil.errors import InputError
+from tallyveil.pipeline.budget import describe_budget
+from tallyveil.planning.allocate import allocate
+from tallyveil.planning.planner import make_plan
+from tallyveil.progress import progress_bar
+from tallyveil.records.read import read_records
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import Study, load_study
+
+
+def plan(
+    study: StudySource,
+    out: str | PathLike[str] | None = None,
+    *,
+    areas: "TableSource | None" = None,
+    stand_in: "TableSource | None" = None,
+    pure: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Choose the tables to measure and their shares, from public inputs alone. The records are not opened.
+
+    `stand_in` is public data in the layout of the records, such as the last census; without it a population
+    is invented. A study with targets and no budget gets the smallest rho that meets them, or with `pure`
+    the smallest epsilon. The result has the planned `study`, which `out` also saves, and its `expected` errors.
+    """
+    loaded = load_study(study, areas)
+    if pure and (loaded.settings.privacy.has_budget or loaded.settings.privacy.delta):
+        raise InputError("--pure is for a study whose [privacy] gives no budget and no delta.")
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} already exists. Choose a new name for the plan.")
+    population = None if stand_in is None else _read_stand_in(loaded, stand_in)
+    with progress_bar("Planning", None, progress):
+        chosen = make_plan(loaded, population, pure=pure)
+    settings = chosen.study.settings.as_written()
+    for section in (settings["areas"], settings.get("records", {})):
+        if "file" in section:
+            file = (loaded.document.folder / section["file"]).resolve()
+            section["file"] = str(file) if out is None else os.path.relpath(file, Path(out).resolve().parent)
+    if out is not None:
+        try:
+            Path(out).parent.mkdir(parents=True, exist_ok=True)
+            Path(out).write_text(tomli_w.dumps(settings), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"{out} cannot be written: {error.strerror}.") from None
+    expected = [
+        {"area": goal.area, "table": goal.table.name, "error": error, "target": goal.target}
+        for goal, error in chosen.errors.items()
+        if goal.published
+    ]
+    return {**describe_budget(chosen.study, allocate(chosen.study)), "expected": expected, "study": settings}
+
+
+def _read_stand_in(study: Study, source: TableSource) -> Histograms:
+    own = study.document.folder / (study.settings.records.file or "")
+    if isinstance(source, str | PathLike) and own.is_file() and Path(source).exists() and own.samefile(source):
+        raise InputError(
+            "The stand-in is the confidential records. A plan tuned on them would lie outside the guarantee."
+        )
+    return read_records(study, source, role="stand-in").truth

@@ -1,0 +1,52 @@
+"""From a study's `[measure]` to an allocation."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from tallyveil.arrays import Ints
+from tallyveil.errors import InputError
+from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.allocation import Allocation
+from tallyveil.study.schema import Table
+from tallyveil.study.study import Study
+
+
+def allocate(study: Study) -> Allocation:
+    """Give every node its level's shares, normalised exactly. Profile d is that of depth d."""
+    measure = {level: part for level, part in study.settings.measure.items() if part.share}
+    whole = sum(part.share for part in measure.values())
+    shares: list[dict[Table, Fraction]] = [{} for _ in study.tree.levels]
+    for level, part in measure.items():
+        at_level = shares[study.tree.levels.index(level)]
+        for name, weight in part.tables.items():
+            if weight:
+                table, share = study.schema.table(name), part.share / whole * weight / sum(part.tables.values())
+                at_level[table] = at_level.get(table, Fraction(0)) + share
+    tables = tuple(dict.fromkeys(table for at_level in shares for table in at_level))
+    profiles = [tuple(at_level.get(table, Fraction(0)) for table in tables) for at_level in shares]
+    profile_of_node = np.repeat(np.arange(len(shares)), [len(level) for level in study.tree.first_leaves])
+    for depth in range(study.tree.finest, 0, -1):
+        if (settings := study.settings.measure.get(study.tree.levels[depth])) and settings.pass_on:
+            _pass_on(study.tree.only_children(depth), profiles, profile_of_node)
+    with study.document.at("privacy"):
+        budget = Budget.declared(study.settings.privacy)
+        allocation = Allocation(budget, study.tree, tables, tuple(profiles), profile_of_node)
+    for level, cap in study.settings.plan.caps.items():
+        depths = [depth for depth, owner in enumerate(study.declared_levels) if owner == level]
+        if (share := max(allocation.path_sums(range(depths[0], depths[-1] + 1)))) > cap:
+            raise InputError(
+                f"{study.document.place('plan', 'caps')}: [measure] gives {level} {float(share):.4g}, above its cap."
+            )
+    return allocation
+
+
+def _pass_on(pairs: tuple[Ints, Ints], profiles: list[tuple[Fraction, ...]], profile_of_node: Ints) -> None:
+    """An only child is the same area as its parent, and one measurement with both their shares beats two."""
+    parents, children = pairs
+    before = np.column_stack([profile_of_node[parents], profile_of_node[children]])
+    for mine, theirs in np.unique(before, axis=0):
+        profile_of_node[parents[(before == (mine, theirs)).all(axis=1)]] = len(profiles)
+        profiles.append(tuple(own + passed for own, passed in zip(profiles[mine], profiles[theirs], strict=True)))
+    profile_of_node[children] = len(profiles)
+    profiles.append((Fraction(0),) * len(profiles[0]))

@@ -1,0 +1,49 @@
+"""Intervals for a table, from a few replicates of its error.
+
+A few replicates say little about one entry, but entries with like counts err alike. So the entries of each cell
+are sorted into classes by count. Where a class has plenty of errors, the interval's ends are their quantiles, which
+follow any skew or bias. Each error is first divided by its own entry's scale, as the other replicates estimate it,
+because some areas are measured better than others. A class with few errors uses Student's t instead.
+"""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tallyveil.arrays import Ints
+
+CLASS_SIZE, MOST_CLASSES = 60, 24
+BLEND = 3.0  # in an entry's scale, its class counts as this many replicates
+MARGIN = 1.1  # a simulated population fits the prior better than a real one does
+PLENTY = 12  # errors beyond each end of the interval
+
+
+def intervals(counts: Ints, released: Ints, truths: Ints, level: float) -> tuple[Ints, Ints]:
+    """The ends for `counts` [area, cell], given replicates as [replicate, area, cell]."""
+    low, high = np.empty(counts.shape), np.empty(counts.shape)
+    parts = np.linspace(0, 1, 1 + np.clip(len(counts) // CLASS_SIZE, 1, MOST_CLASSES))[1:-1]
+    while len(parts) and (1 - parts[-1]) * len(counts) >= 2 * CLASS_SIZE:  # the largest counts differ the most
+        parts = np.append(parts, (1 + parts[-1]) / 2)
+    for cell, column in enumerate(counts.T):
+        errors = (truths[:, :, cell] - released[:, :, cell]).astype(float)
+        present = column[column > 0]
+        cuts = [0, *np.quantile(present, parts, method="lower")] if len(present) and len(parts) else []
+        edges = np.unique(np.array(cuts, np.int64))
+        own, theirs = np.searchsorted(edges, column), np.searchsorted(edges, released[:, :, cell])
+        squares = np.bincount(theirs.ravel(), errors.ravel() ** 2, len(edges) + 1)
+        typical = squares / np.maximum(np.bincount(theirs.ravel(), minlength=len(squares)), 1)
+        # Each squared error as a multiple of its class's, so that an entry's scale carries across classes.
+        relative = errors**2 / (typical[theirs] + 1e-9)
+        without_own = np.sqrt((relative.sum(axis=0) - relative + BLEND) / (len(errors) - 1 + BLEND))
+        scale = np.sqrt((relative.sum(axis=0) + BLEND) / (len(errors) + BLEND))
+        for number in np.unique(own):
+            areas, pool = own == number, theirs == number
+            if pool.sum() * (1 - level) / 2 >= PLENTY:
+                ends = np.quantile(errors[pool] / without_own[pool], [(1 - level) / 2, (1 + level) / 2])
+                low[areas, cell], high[areas, cell] = np.outer(ends, MARGIN * scale[areas])
+            else:
+                reach = stdtrit(len(errors), (1 + level) / 2) * np.sqrt((errors[:, areas] ** 2).mean(axis=0))
+                low[areas, cell], high[areas, cell] = -reach, reach
+    return (
+        np.maximum(counts + np.minimum(np.rint(low), 0), 0).astype(np.int64),
+        (counts + np.maximum(np.rint(high), 0)).astype(np.int64),
+    )

@@ -1,0 +1,49 @@
+"""How wrong a release may be, from public files alone.
+
+The released counts are smoother than any real population, so they are first roughened into a plausible one: a
+draw from the posterior, under the prior that was fitted to the real measurements. That population is then
+released again with new noise, and the difference is one *replicate* of the release's error.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tallyveil.arrays import Floats, Histograms
+from tallyveil.cores import cores
+from tallyveil.estimate.bayes import PosteriorDraw
+from tallyveil.estimate.estimator import Estimator
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.planning.simulation import simulate
+from tallyveil.study.schema import Table
+from tallyveil.study.study import Study
+
+FEWEST, MOST = 6, 40
+CELLS_AT_MOST = 300_000  # non-zero cells over all replicates, unless that would leave fewer than FEWEST
+
+
+def replicate_count(counts: Histograms) -> int:
+    return max(FEWEST, min(MOST, CELLS_AT_MOST // (counts.nnz + 1)))
+
+
+def replicates(
+    study: Study, counts: Histograms, estimator: str, spreads: Mapping[int, Floats], advance: Callable[[int], None]
+) -> list[tuple[Histograms, Histograms]]:
+    """Pairs of a plausible population and its release, which are the same every time."""
+
+    def with_spreads(made: Estimator) -> Estimator:
+        made.spreads.update(spreads)
+        return made
+
+    def replicate(number: int) -> tuple[Histograms, Histograms]:
+        def draw(study: Study, tables: Sequence[Table]) -> Estimator:
+            return with_spreads(PosteriorDraw(study, tables, number))
+
+        population = simulate(study, counts, draw, 2 * number)
+        release = simulate(
+            study, population, lambda *given: with_spreads(ESTIMATORS[estimator](*given)), 2 * number + 1
+        )
+        advance(1)
+        return population, release
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(replicate, range(replicate_count(counts))))

@@ -1,0 +1,103 @@
+"""Checks that each name in a study is usable, and refers to something."""
+
+from fractions import Fraction
+
+from tallyveil.errors import InputError, suggestion
+from tallyveil.study.document import Document
+from tallyveil.study.schema import Schema
+from tallyveil.study.settings import Settings
+from tallyveil.study.tree import IMPLIED_ROOT
+
+# Tables and output columns go by these names.
+RESERVED = {"total", "detailed", "count", "low", "high", "notice", IMPLIED_ROOT}
+RESERVED |= {"measured_level", "measured_table", "noisy_count", "noise_variance"}
+
+
+def check_names(document: Document, settings: Settings) -> None:
+    taken = set()
+    sections = {
+        ("areas", "levels"): settings.areas.levels,
+        ("areas", "overlays"): settings.areas.overlays,
+        ("attributes",): list(settings.attributes),
+        ("recodes",): list(settings.recodes),
+        ("regroup",): list(settings.regroup),
+    }
+    for section, names in sections.items():
+        for name in names:
+            with document.at(*section, name):
+                if name in RESERVED:
+                    raise InputError(f'"{name}" has a meaning of its own in tables. Choose another name.')
+                if not name or "*" in name or name != name.strip() or (name[0], name[-1]) == ("^", "$"):
+                    raise InputError(f'"{name}" cannot be a name: it is blank, or has a stray space or symbol.')
+                if name in taken:
+                    raise InputError(
+                        f'"{name}" is used twice. Levels, overlays, attributes and recodes need their own names.'
+                    )
+            taken.add(name)
+    if settings.records.count in taken:
+        raise InputError(f'{document.place("records", "count")}: "{settings.records.count}" has another use.')
+
+
+def require_among(name: str, known: list[str], what: str) -> None:
+    if name not in known:
+        raise InputError(f'"{name}" is not {what}.{suggestion(name, known)}')
+
+
+def check_references(document: Document, settings: Settings, schema: Schema) -> None:
+    levels, roles = settings.areas.levels, settings.roles
+    for level, measure in settings.measure.items():
+        with document.at("measure", level):
+            require_among(level, levels + list(settings.regroup), "a level")
+        for name in measure.tables:
+            with document.at("measure", level, "tables", name):
+                schema.table(name)
+    if settings.measure and not any(measure.share for measure in settings.measure.values()):
+        raise InputError(f"{document.place('measure')}: at least one level needs a share above 0.")
+    with document.at("publish", "tables"):
+        for name in settings.publish.tables:
+            schema.table(name)
+    for keys, kinds in {("publish", "areas"): settings.publish.areas, ("roles", "names"): roles.names}.items():
+        with document.at(*keys):
+            for kind in kinds:
+                require_among(kind, levels + settings.areas.overlays, "a level or an overlay")
+    with document.at("roles"):
+        for role in filter(None, [*roles.ordered, roles.sex, roles.group, *roles.known, *roles.sensitive]):
+            schema.variable(role)
+    _check_regrouping(document, settings)
+    _check_plan(document, settings, schema)
+
+
+def _check_regrouping(document: Document, settings: Settings) -> None:
+    grouped = set()
+    for name, rule in settings.regroup.items():
+        with document.at("regroup", name):
+            require_among(rule.of, settings.areas.levels, "a level")
+            if rule.of in grouped or len(set(rule.by)) < len(rule.by):
+                raise InputError(f'"{rule.of}" can be grouped only once, and by each overlay only once.')
+            if name in (settings.areas.size, *(bound.per for bound in settings.bounds), *settings.roles.names.values()):
+                raise InputError(f'"{name}" is already a column of the areas.')
+            for overlay in rule.by:
+                require_among(overlay, settings.areas.overlays, "an overlay")
+        grouped.add(rule.of)
+
+
+def _check_plan(document: Document, settings: Settings, schema: Schema) -> None:
+    levels, publish, plan = settings.areas.levels, settings.publish, settings.plan
+    kinds = levels + settings.areas.overlays
+    if not settings.privacy.has_budget and not plan.targets:
+        raise InputError(f"{document.place('privacy')}: privacy: give either rho or epsilon.")
+    weighable = (publish.areas or kinds) + (publish.tables or ["total", *settings.attributes, "detailed"])
+    with document.at("publish", "weights"):
+        for name in publish.weights:
+            require_among(name, weighable, "a published table or kind of area")
+    with document.at("plan", "caps"):
+        for level, cap in plan.caps.items():
+            require_among(level, levels, "a level")
+            if cap > 1:
+                raise InputError("a cap is a part of the whole budget, from 0 to 1.")
+        if sum(plan.caps.get(level, Fraction(1)) for level in levels) < 1:
+            raise InputError("the caps add up to less than the whole budget.")
+    for number, target in enumerate(plan.targets):
+        with document.at("plan", "targets", number):
+            require_among(target.area, kinds, "a level or an overlay")
+            schema.table(target.table)

@@ -1,0 +1,148 @@
+import numpy as np
+import peers
+import polars as pl
+import pytest
+from families import random_family
+from scipy import stats
+
+import tallyveil
+from tallyveil.estimate.family import Family
+from tallyveil.estimate.pooling import Pooled
+from tallyveil.estimate.posterior import moments, posterior
+from tallyveil.pipeline.inputs import read_inputs
+from tallyveil.planning.intervals import MARGIN, intervals
+from tallyveil.privacy.mechanism import NoisyMeasurements
+from tallyveil.privacy.randomness import simulation_key
+from tallyveil.study.study import load_study
+
+
+@pytest.mark.parametrize("prior", [0.01, 0.7, 6, 300])
+@pytest.mark.parametrize("variance", [0.01, 4, 200])
+@pytest.mark.parametrize("seen", [-3, 2, 40, 500])
+def test_moments_agree_with_brute_force(prior, variance, seen):
+    n, dispersion = np.arange(3000), 1.7 + 0.03 * prior
+    log_weights = stats.nbinom.logpmf(n, prior / (dispersion - 1), 1 / dispersion) - (n - seen) ** 2 / (2 * variance)
+    weights = np.exp(log_weights - log_weights.max())
+    mean = np.average(n, weights=weights)
+    spread = np.average((n - mean) ** 2, weights=weights)
+    ours = moments(prior, dispersion, 1 / variance, seen / variance)
+    assert ours[0] == pytest.approx(mean, abs=0.01 + 0.03 * spread**0.5)
+    assert ours[1] == pytest.approx(spread, rel=0.15, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_with_large_counts_and_a_wide_prior_the_posterior_is_least_squares(seed):
+    parent, measured, limits, truth = random_family(seed, spread=10)
+    lift = 500 * peers.summing_matrix(measured.row_of_cell, len(measured.noisy)).sum(axis=1)[:, None]
+    measured, parent = measured._replace(noisy=measured.noisy + lift), parent + 500 * truth.shape[1]
+    limits = limits._replace(lower=0 * limits.lower, upper=limits.upper + np.inf)
+    family = Family(range(truth.shape[1]), np.arange(len(parent)), parent, measured, limits, False)
+    means = posterior(np.full(truth.shape, 500.0), np.full(truth.shape, 500.0), family)
+    assert means == pytest.approx(peers.piqp_fit(parent, measured, limits), abs=0.3)
+
+
+def test_pooling_upward_is_generalised_least_squares(example):
+    inputs = read_inputs(load_study(example))
+    raw = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
+    tree, total = inputs.study.tree, np.array([0])
+    members = np.vstack([tree.members(depth).toarray() for depth in (1, 2, 3)])
+    leaves = np.linalg.lstsq(members, raw.read(range(1, tree.size), total)[0])[0]
+    pooled = Pooled(raw, tree, upward=True)
+    assert pooled.read(tree.nodes(1), total)[0] == pytest.approx(members[:2] @ leaves)
+    covariance = 18 * members[:2] @ np.linalg.inv(members.T @ members) @ members[:2].T
+    assert 1 / pooled.precisions(tree.nodes(1))[0] == pytest.approx(np.diag(covariance))
+
+
+def town(counts, homes):
+    """A study of 300 blocks in 15 wards, from counts as [block, group]."""
+    block = np.arange(300)
+    tables = {"total": 1, "detailed": 2}
+    study = {
+        "areas": {"levels": ["town", "ward", "block"], "size": "homes"},
+        "records": {"count": "count"},
+        "attributes": {"group": list(range(counts.shape[1]))},
+        "privacy": {"rho": 0.3},
+        "measure": {level: {"share": 1, "tables": tables} for level in ("town", "ward", "block")},
+    }
+    areas = pl.DataFrame({"town": "T", "ward": block // 20, "block": [f"{n:03}" for n in block], "homes": homes})
+    where, group = np.indices(counts.shape).reshape(2, -1)
+    return study, {
+        "areas": areas,
+        "records": pl.DataFrame({"block": areas["block"][where], "group": group, "count": counts.ravel()}),
+    }
+
+
+def gaps(counts, homes, estimator, folder):
+    study, frames = town(counts, homes)
+    runs = (
+        tallyveil.release(study, folder / f"{estimator}{n}", estimator=estimator, seed=n, **frames) for n in range(4)
+    )
+    return (
+        np.array([tallyveil.tabulate(run, "group", "block")["count"].to_numpy().reshape(counts.shape) for run in runs])
+        - counts
+    )
+
+
+@pytest.fixture
+def ordinary():
+    rng = np.random.default_rng(0)
+    homes = rng.poisson(rng.lognormal(2, 1, 300))
+    return rng.poisson(homes[:, None] * rng.gamma(2, 0.5, (300, 12)) * 2 / np.arange(1, 13) ** 2.5), homes
+
+
+def test_bayes_has_less_error_and_less_bias_than_topdown(ordinary, tmp_path):
+    bayes, topdown = (gaps(*ordinary, name, tmp_path) for name in ("bayes", "topdown"))
+    small = ordinary[0].sum(axis=1) < 10
+    assert np.abs(bayes).mean() < np.abs(topdown).mean()
+    assert np.abs(bayes.sum(axis=2)).mean() < np.abs(topdown.sum(axis=2)).mean()
+    assert abs(bayes.sum(axis=2)[:, small].mean()) < 0.5 * topdown.sum(axis=2)[:, small].mean()
+
+
+def test_a_prison_that_no_public_column_shows_is_found(ordinary, tmp_path):
+    counts, homes = ordinary
+    counts[7, 11], homes[7] = 900, 1
+    assert np.abs(gaps(counts, homes, "bayes", tmp_path)[:, 7, 11]).mean() < 12
+
+
+def test_a_wholly_segregated_town_stays_segregated(tmp_path):
+    counts = 40 * np.eye(4, dtype=int)[np.arange(300) % 4]
+    bayes, topdown = (gaps(counts, np.full(300, 16), name, tmp_path) for name in ("bayes", "topdown"))
+    assert bayes[:, counts == 0].mean() < topdown[:, counts == 0].mean()
+
+
+def test_intervals_cover_the_truth_from_public_files_alone(ordinary, tmp_path):
+    study, frames = town(*ordinary)
+    hits = []
+    for seed in range(3):
+        folder = tallyveil.release(study, tmp_path / str(seed), seed=seed, **frames).folder
+        zones = frames["areas"].select("block", zone=pl.int_range(300) // 7 + 100)
+        for truth, options in (
+            (ordinary[0].sum(axis=1), {"area": "block"}),
+            (np.add.reduceat(ordinary[0].sum(axis=1), range(0, 300, 7)), {"areas": zones}),
+        ):
+            table = tallyveil.tabulate(folder, interval=0.9, **options)
+            assert table.columns[1:4] == ["count", "low", "high"]
+            hits.append(((table["low"] <= truth) & (table["high"] >= truth)).mean())
+    assert 0.87 < np.mean(hits[::2]) < 0.97
+    assert 0.85 < np.mean(hits[1::2]) < 0.97
+
+
+@pytest.mark.parametrize("estimator", ["bayes", "least-squares", "topdown"])
+def test_what_is_exact_or_impossible_has_no_interval(example, estimator):
+    example.append("study.toml", '[[exact]]\nlevel = "town"\ntable = "total"\n')
+    result = tallyveil.release(example, example.out, estimator=estimator)
+    assert tallyveil.tabulate(result, area="town", interval=0.9).rows() == [("East", 80, 80, 80), ("West", 20, 20, 20)]
+    table = tallyveil.tabulate(result, "home*stage", "block", interval=0.9)
+    assert table.filter(home="prison", stage="child")["high"].sum() == 0
+    assert table.filter(home="house", block="011")["high"].sum() > table.filter(home="house", block="011")["low"].sum()
+
+
+@pytest.mark.parametrize(("areas", "level"), [(3, 0.9), (3000, 0.9), (3000, 0.6)])
+def test_intervals_are_calibrated_on_errors_of_unequal_scale(areas, level):
+    rng = np.random.default_rng(0)
+    scale = rng.uniform(20, 60, (areas, 3000 // areas))
+    released = np.full((7, *scale.shape), 10_000)
+    truths = released + np.rint(rng.normal(0, scale, released.shape)).astype(int)
+    low, high = intervals(released[0], released[1:], truths[1:], level)
+    with_margin = 2 * stats.norm.cdf(MARGIN * stats.norm.ppf((1 + level) / 2)) - 1
+    assert level - 0.02 < ((low <= truths[0]) & (truths[0] <= high)).mean() < with_margin + 0.02
