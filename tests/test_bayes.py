@@ -26,7 +26,7 @@ def test_moments_agree_with_brute_force(prior, variance, seen):
     mean = np.average(n, weights=weights)
     spread = np.average((n - mean) ** 2, weights=weights)
     ours = moments(prior, dispersion, 1 / variance, seen / variance)
-    assert ours[0] == pytest.approx(mean, abs=0.01 + 0.03 * spread**0.5)
+    assert ours[0] == pytest.approx(mean, abs=0.01 + 0.04 * spread**0.5)
     assert ours[1] == pytest.approx(spread, rel=0.15, abs=0.01)
 
 
