@@ -14,6 +14,7 @@ from tallyveil.arrays import Ints
 CLASS_SIZE, MOST_CLASSES = 60, 24
 BLEND = 3.0  # in an entry's scale, its class counts as this many replicates
 MARGIN = 1.1  # a simulated population fits the prior better than a real one does
+ROUND_OUT = 0.1  # both ends are included, so rounding them to the nearest would cover too often
 PLENTY = 12  # errors beyond each end of the interval
 
 
@@ -44,6 +45,6 @@ def intervals(counts: Ints, released: Ints, truths: Ints, level: float) -> tuple
                 reach = stdtrit(len(errors), (1 + level) / 2) * np.sqrt((errors[:, areas] ** 2).mean(axis=0))
                 low[areas, cell], high[areas, cell] = -reach, reach
     return (
-        np.maximum(counts + np.minimum(np.rint(low), 0), 0).astype(np.int64),
-        (counts + np.maximum(np.rint(high), 0)).astype(np.int64),
+        np.maximum(counts + np.minimum(np.ceil(low - ROUND_OUT), 0), 0).astype(np.int64),
+        (counts + np.maximum(np.floor(high + ROUND_OUT), 0)).astype(np.int64),
     )
