@@ -146,3 +146,17 @@ def test_intervals_are_calibrated_on_errors_of_unequal_scale(areas, level):
     low, high = intervals(released[0], released[1:], truths[1:], level)
     with_margin = 2 * stats.norm.cdf(MARGIN * stats.norm.ppf((1 + level) / 2)) - 1
     assert level - 0.02 < ((low <= truths[0]) & (truths[0] <= high)).mean() < with_margin + 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_in_the_millions_on_an_empty_region_still_gives_counts(tmp_path, seed):
+    study = {
+        "areas": {"levels": ["block"]},
+        "records": {"count": "count"},
+        "attributes": {"sex": ["f", "m"]},
+        "privacy": {"epsilon": 1e-6, "neighbours": "add-remove"},
+        "measure": {"block": {"share": 1, "tables": {"total": 1}}},
+    }
+    areas, records = pl.DataFrame({"block": ["a", "b"]}), pl.DataFrame({"block": ["a"], "sex": "f", "count": 0})
+    result = tallyveil.release(study, tmp_path / "out", areas=areas, records=records, seed=seed)
+    assert 0 <= result.counts["count"].sum() < 10**8

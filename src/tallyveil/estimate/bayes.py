@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tallyveil.arrays import Floats
+from tallyveil.estimate import least_squares
 from tallyveil.estimate.effects import expect, scatter
 from tallyveil.estimate.estimator import Estimator, Fit, published_first
 from tallyveil.estimate.family import Family
@@ -29,6 +30,7 @@ TOWARD_MEDIAN = 0.13
 
 # A draw is made from counts that were already smoothed once, by spreads that tend to be fitted too low.
 ROUGHER = 3.0
+LARGEST = 1e13  # people
 
 
 class Bayes(Estimator):
@@ -43,7 +45,14 @@ class Bayes(Estimator):
     def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
         if depth not in self.spreads:
             self.spreads[depth] = self._learn(families, self._prior.default_spreads(root=depth == 0))
-        return partial(self._fit, depth, self.spreads[depth])
+        spreads = self.spreads[depth]
+
+        def fit(family: Family) -> Floats:
+            x = self._fit(depth, spreads, family)
+            # Absurd noise can overflow the posterior's arithmetic. The budget is spent, so there must be an answer.
+            return x if (x < LARGEST).all() else least_squares.fit(family.parent, family.measured, family.limits)
+
+        return fit
 
     def _fit(self, depth: int, spreads: Floats, family: Family) -> Floats:
         if 0 < depth < self._finest:
@@ -72,6 +81,7 @@ class Bayes(Estimator):
                 [self._expect(*parts, spreads, learning=True).evidence for parts in sample], axis=0
             ).transpose(2, 0, 1)
             spreads *= ((seen + DEFAULT_WEIGHT) / (predicted + DEFAULT_WEIGHT * spreads / default)) ** EAGERNESS
+        spreads = np.where(np.isfinite(spreads), spreads, default)
         spreads[-1] = np.maximum(spreads[-1], LEAST_CELL_SPREAD)
         return spreads
 
