@@ -30,6 +30,10 @@ def test_moments_agree_with_brute_force(prior, variance, seen):
     assert ours[1] == pytest.approx(spread, rel=0.15, abs=0.01)
 
 
+def test_a_very_flat_posterior_has_a_positive_mean():
+    assert 0 < moments(50_000.0, 110_000.0, 2.5e-13, 1e-8)[0] < 10**7
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_with_large_counts_and_a_wide_prior_the_posterior_is_least_squares(seed):
     parent, measured, limits, truth = random_family(seed, spread=10)

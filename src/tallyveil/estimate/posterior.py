@@ -155,7 +155,7 @@ def moments(prior: float, dispersion: float, precision: float, pull: float) -> t
             start = max(0, int(mode - 1 - 5 / np.sqrt(curvature)))
         elif mode * mode * curvature > LARGE or mode > 60:
             skew = (shape - 1) / (shape + mode) * (1 / mode + 1 / (shape + mode)) / mode
-            third = min(skew / curvature**3, 2 / curvature**1.5)
+            third = min(max(skew / curvature**3, 0.0), 2 / curvature**1.5)
             return mode + min(0.5 * third * curvature, mode), 1 / curvature, third
     lean, weight, total, first, second, third = pull - precision * (start + 0.5), 1.0, 1.0, 0.0, 0.0, 0.0
     growth, decay = keep * np.exp(min(lean, 60.0)), np.exp(-precision)
