@@ -1,11 +1,20 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 import tallyveil
-from tallyveil.cli.common import JsonOption, StudyArgument, print_json, print_table
+from tallyveil.cli.common import JsonOption, print_json, print_table
 from tallyveil.report.wording import figure, guarantee_in_words, percent
 
 
-def budget(study: StudyArgument, as_json: JsonOption = False) -> None:
+def budget(
+    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="A study.toml, or its folder.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A preset in place of a study, such as pl94-persons.")] = None,
+    as_json: JsonOption = False,
+) -> None:
     """Show the guarantee, and its split by level, table and attribute."""
-    result = tallyveil.budget(study)
+    result = tallyveil.budget(study, preset=preset)
     if as_json:
         print_json(result)
         return

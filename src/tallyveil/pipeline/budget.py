@@ -4,22 +4,33 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from tallyveil.errors import InputError
 from tallyveil.planning.allocate import allocate
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.allocation import Allocation
-from tallyveil.study.document import StudySource
+from tallyveil.study.document import StudySource, open_document
+from tallyveil.study.extend import PRESETS, preset_file
 from tallyveil.study.reader import TableSource
 from tallyveil.study.regroup import all_levels
 from tallyveil.study.schema import Table
-from tallyveil.study.study import Study, load_study
+from tallyveil.study.study import Study, load_study, outline
 
 
-def budget(study: StudySource, *, areas: "TableSource | None" = None) -> dict[str, Any]:
+def budget(
+    study: StudySource | None = None, *, preset: str | None = None, areas: "TableSource | None" = None
+) -> dict[str, Any]:
     """The guarantee (`rho`, `epsilon`, `delta`) and its split by level, table and attribute.
 
     The records are not opened. A study with no `[measure]` is planned first.
-    `areas` can stand in for the study's file of areas.
+    `areas` can stand in for the study's file of areas. A `preset` takes the study's place, and needs no areas.
     """
+    if (study is None) == (preset is None):
+        raise InputError(f"Give either a study or a preset. The presets are {', '.join(PRESETS)}.")
+    study = preset_file(preset) if study is None else study
+    if preset and areas is None:
+        loaded = outline(open_document(study))
+        described = describe_budget(loaded, allocate(loaded))
+        return {**described, "levels": {name: {**level, "areas": None} for name, level in described["levels"].items()}}
     loaded = load_study(study, areas)
     if not loaded.settings.measure:
         from tallyveil.planning.planner import planned  # slow to import
@@ -31,7 +42,7 @@ def budget(study: StudySource, *, areas: "TableSource | None" = None) -> dict[st
 def describe_budget(study: Study, allocation: Allocation) -> dict[str, Any]:
     whole, tree = allocation.budget, study.tree
     shares = {level: allocation.shares_at(depth) for depth, level in enumerate(tree.levels)}
-    levels = study.settings.areas.levels
+    levels = all_levels(study.settings)
 
     def spent_on(axis: int) -> Fraction:
         parts = (share for tables in shares.values() for table, share in tables.items() if table.involves(axis))
@@ -43,10 +54,7 @@ def describe_budget(study: Study, allocation: Allocation) -> dict[str, Any]:
     return {
         **whole.guarantee(),
         "distribution": "two-sided geometric" if whole.unit == "epsilon" else "discrete Gaussian",
-        "levels": {
-            level: _level(whole, len(tree.nodes(tree.levels.index(level))), shares[level])
-            for level in all_levels(study.settings)
-        },
+        "levels": {level: _level(whole, len(tree.nodes(tree.levels.index(level))), shares[level]) for level in levels},
         "attributes": {attribute.name: _fact(whole, spent_on(attribute.axis)) for attribute in study.schema.attributes},
         "within": {level: _fact(whole, spent_below(level)) for level in levels[:-1]},
     }

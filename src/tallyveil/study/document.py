@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tallyveil.errors import InputError
+from tallyveil.study.extend import extended, preset_file
 from tallyveil.study.text import read_text
 
 StudySource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
@@ -20,6 +21,7 @@ class Document:
     folder: Path
     data: Mapping[str, Any]
     text: str = ""
+    layers: tuple["Document", ...] = ()  # of a study that extends a preset: its own part, and the preset
 
     def place(self, *keys: str | int) -> str:
         """Where a setting stands, as "study.toml, line 12". A missing key is placed at its section."""
@@ -27,6 +29,13 @@ class Document:
             keys = keys[:-1]
         if not keys:
             return self.name
+        if self.layers:
+            own, preset = self.layers
+            if _holds(own.data, keys[:2]):
+                return own.place(*keys)
+            if len(keys) > 1 and isinstance(keys[1], int):  # the study's rules come first
+                keys = (keys[0], keys[1] - len(own.data.get(str(keys[0]), ())), *keys[2:])
+            return preset.place(*keys)
         if not self.text:
             return f"{self.name}, {'.'.join(map(str, keys))}"
         return f"{self.name}, line {_line_of(self.text, keys)}"
@@ -41,6 +50,15 @@ class Document:
 
 
 def open_document(source: StudySource) -> Document:
+    own = _open(source)
+    if "extends" not in own.data:
+        return own
+    with own.at("extends"):
+        preset = open_document(preset_file(own.data["extends"]))
+    return Document(own.name, own.folder, extended(preset.data, own.data), layers=(own, preset))
+
+
+def _open(source: StudySource) -> Document:
     if isinstance(source, Mapping):
         return Document("the study", Path(), source)
     path = Path(source)

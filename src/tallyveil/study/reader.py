@@ -2,44 +2,79 @@
 
 import csv
 import io
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from tallyveil.errors import InputError
 from tallyveil.study.header import Header, find_header
 from tallyveil.study.sheet import Sheet
-from tallyveil.study.text import read_text
+from tallyveil.study.text import read_pieces
 
 if TYPE_CHECKING:
     import pandas
 
 TableSource: TypeAlias = "str | PathLike[str] | pl.DataFrame | pl.LazyFrame | pandas.DataFrame"
 
+BATCH_ROWS, BATCH_CHARACTERS = 2**20, 2**25
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # lines, which leaves room for a title and notes
 
 
 def read_table(source: TableSource, columns: Sequence[str], role: str) -> Sheet:
     """These columns as trimmed text, blanks as nulls. Only rows with nothing in them are left out."""
+    if isinstance(source, str | PathLike) and Path(source).is_dir():
+        raise InputError(f"{source} is a folder. The {role} must be in one file.")
+    first, *rest = read_batches(source, columns, role)
+    frame, lines = pl.concat(sheet.frame for sheet in (first, *rest)), [sheet.lines for sheet in (first, *rest)]
+    return replace(first, frame=frame.rechunk(), lines=np.concatenate(lines), is_whole=True)
+
+
+def read_batches(source: TableSource, columns: Sequence[str], role: str) -> Iterator[Sheet]:
+    """As `read_table`, a batch of rows at a time. A folder is read as one table, file by file."""
     if not isinstance(source, str | PathLike):
-        return _from_frame(_as_polars(source, role), columns, f"the {role} data frame")
-    path = Path(source)
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such file. It should hold the {role}.")
-    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return _from_workbook(path, columns)
-    if path.suffix.lower() == ".parquet":
-        try:
-            return _from_frame(pl.read_parquet(path, glob=False), columns, path.name)
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
-    return _from_csv(path, columns)
+        yield _from_frame(_as_polars(source, role), columns, f"the {role} data frame")
+        return
+    files = table_files(Path(source), role)
+    for path in files:
+        if path.suffix.lower() in WORKBOOKS:
+            batches = iter([_from_workbook(path, columns)])
+        else:
+            batches = (_from_parquet if path.suffix.lower() == ".parquet" else _from_csv)(path, columns)
+        name = str(path.relative_to(Path(source).parent))
+        for sheet in batches:
+            yield replace(sheet, name=name, is_whole=sheet.is_whole and len(files) == 1)
+
+
+def table_files(path: Path, role: str) -> list[Path]:
+    """The file, or those in and below the folder. Hidden files, and markers such as _SUCCESS, hold no table."""
+    if not path.is_dir():
+        if not path.is_file():
+            raise InputError(f"{path}: there is no such file. It should hold the {role}.")
+        return [path]
+    found = (file for file in sorted(path.rglob("*")) if file.is_file())
+    if files := [file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts)]:
+        return files
+    raise InputError(f"{path} is an empty folder. It should hold the {role}.")
+
+
+def _from_parquet(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
+    try:
+        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        rows = table.select(pl.len()).collect().item()
+        for start in range(0, max(rows, 1), BATCH_ROWS):
+            sheet = _from_frame(table.slice(start, BATCH_ROWS).collect(), columns, path.name, start + 1)
+            yield replace(sheet, is_whole=rows <= BATCH_ROWS)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
 
 
 def _as_polars(source: "pl.DataFrame | pl.LazyFrame | pandas.DataFrame", role: str) -> pl.DataFrame:
@@ -61,12 +96,13 @@ def _pandas_text(values: "pandas.Series") -> list[str | None]:
     return list(text.to_numpy(dtype=object, na_value=None))
 
 
-def _from_frame(frame: pl.DataFrame, columns: Sequence[str], name: str) -> Sheet:
+def _from_frame(frame: pl.DataFrame, columns: Sequence[str], name: str, first: int = 1) -> Sheet:
     # A column of codes with gaps often arrives as floats: 7.0 is the code 7.
     floats = cs.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     not_text = (cs.nested() | cs.binary() | cs.object()).is_not_null()
     header = Header(frame.columns, [], len(columns))
-    return _sheet(frame.with_columns(floats, not_text), header.locate(columns, name, "row"), header, name, "row", 1)
+    positions = header.locate(columns, name, "row")
+    return _sheet(frame.with_columns(floats, not_text), positions, header, name, "row", first)
 
 
 def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
@@ -91,8 +127,10 @@ def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
     return _sheet(grids[best].slice(first), positions, header, path.name, "row", first + 1)
 
 
-def _from_csv(path: Path, columns: Sequence[str]) -> Sheet:
-    text = read_text(path)
+def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
+    pieces = read_pieces(path, BATCH_CHARACTERS)
+    text = next(pieces, "")
+    is_whole = len(text) < BATCH_CHARACTERS
     if "\0" in text:
         raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.")
     top = list(islice(io.StringIO(text[: csv.field_size_limit()]), HEADER_WITHIN))
@@ -103,13 +141,15 @@ def _from_csv(path: Path, columns: Sequence[str]) -> Sheet:
     separator = max(headers, key=lambda separator: headers[separator].named)
     header, above = headers[separator], len(headers[separator].above)
     positions = header.locate(columns, path.name, "line")
-    table = text[sum(map(len, top[:above])) :]
-    try:
-        grid = pl.read_csv(table.encode(), separator=separator, has_header=False, infer_schema=False)
-    except pl.exceptions.PolarsError:
-        line, cause = _first_malformed(table, separator, len(header.headings))
-        raise InputError(f"{path.name}, line {above + line}: {cause}") from None
-    return _sheet(grid.slice(1), positions, header, path.name, "line", above + 2)
+    # Each piece is parsed under the header, which sets how many values a row may have.
+    for table in chain([text[sum(map(len, top[:above])) :]], (top[above] + piece for piece in pieces)):
+        try:
+            grid = pl.read_csv(table.encode(), separator=separator, has_header=False, infer_schema=False)
+        except pl.exceptions.PolarsError:
+            line, cause = _first_malformed(table, separator, len(header.headings))
+            raise InputError(f"{path.name}, line {above + line}: {cause}") from None
+        yield replace(_sheet(grid.slice(1), positions, header, path.name, "line", above + 2), is_whole=is_whole)
+        above += table.count("\n") - 1
 
 
 def _first_malformed(table: str, separator: str, width: int) -> tuple[int, str]:

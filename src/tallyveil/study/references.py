@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 from tallyveil.errors import InputError, suggestion
+from tallyveil.study.areas import code_columns, number_columns
 from tallyveil.study.document import Document
 from tallyveil.study.schema import Schema
 from tallyveil.study.settings import Settings
@@ -63,8 +64,31 @@ def check_references(document: Document, settings: Settings, schema: Schema) -> 
     with document.at("roles"):
         for role in filter(None, [*roles.ordered, roles.sex, roles.group, *roles.known, *roles.sensitive]):
             schema.variable(role)
+    with document.at("topdown", "rounding"):
+        for name in settings.topdown.rounding if isinstance(settings.topdown.rounding, list) else ():
+            schema.variable(name)
+    _check_derived(document, settings)
+    _check_link(document, settings, schema)
     _check_regrouping(document, settings)
     _check_plan(document, settings, schema)
+
+
+def _check_derived(document: Document, settings: Settings) -> None:
+    for name, rule in settings.derived.items():
+        with document.at("derived", name):
+            if rule.of in settings.derived or name == settings.areas.levels[-1]:
+                raise InputError("a derived column is made from one that the file has, and is not the finest level.")
+
+
+def _check_link(document: Document, settings: Settings, schema: Schema) -> None:
+    link = settings.link
+    with document.at("link"):
+        if link.release and not link.binds:
+            raise InputError("[link] names a release but takes nothing from it. Give same or bounds.")
+        if link.same:
+            schema.table(link.same)
+        for bound in link.bounds:
+            schema.where(bound.where)
 
 
 def _check_regrouping(document: Document, settings: Settings) -> None:
@@ -72,9 +96,9 @@ def _check_regrouping(document: Document, settings: Settings) -> None:
     for name, rule in settings.regroup.items():
         with document.at("regroup", name):
             require_among(rule.of, settings.areas.levels, "a level")
-            if rule.of in grouped or len(set(rule.by)) < len(rule.by):
-                raise InputError(f'"{rule.of}" can be grouped only once, and by each overlay only once.')
-            if name in (settings.areas.size, *(bound.per for bound in settings.bounds), *settings.roles.names.values()):
+            if rule.of in grouped or len({*rule.by, *rule.having}) < len(rule.by + rule.having):
+                raise InputError(f'"{rule.of}" can be grouped only once, and by each column only once.')
+            if name in code_columns(settings) + number_columns(settings):
                 raise InputError(f'"{name}" is already a column of the areas.')
             for overlay in rule.by:
                 require_among(overlay, settings.areas.overlays, "an overlay")

@@ -92,12 +92,30 @@ class AreaSettings(Section):
     levels: list[str] = Field(min_length=1)
     overlays: list[str] = []
     size: str | None = None
+    digits: int | None = Field(None, ge=1, le=100)
+
+
+class DerivedSettings(Section):
+    of: str
+    prefix: int | None = Field(None, ge=1)
+    filled: str | None = Field(None, min_length=1)
+    blank: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.prefix and self.filled:
+            raise ValueError("give either prefix or filled")
+        return self
 
 
 class RecordSettings(Section):
     file: str | None = None
     count: str | None = None
     dataset: str | None = None
+
+
+class MeasurementSettings(Section):
+    file: str | None = None
 
 
 class RecodeSettings(Section):
@@ -120,6 +138,11 @@ class PrivacySettings(Section):
     epsilon: Amount | None = None
     delta: Amount | None = None
     neighbours: Literal["replace", "add-remove"] = "replace"
+    unit: str = Field(default="person", min_length=1)
+
+    @property
+    def units(self) -> str:
+        return "people" if self.unit == "person" else f"{self.unit}s"
 
     @property
     def has_budget(self) -> bool:
@@ -154,12 +177,33 @@ class BoundSettings(Section):
     per: str | None = None
     min: Multiple = 0
     max: Multiple | None = None
+    soft: bool = False
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.max is not None and self.min > self.max:
             raise ValueError(f"the rule contradicts itself: min is {self.min} but max is {self.max}")
         return self
+
+
+class LinkedBoundSettings(Section):
+    where: Where = {}
+    per: Where = {}
+
+
+class LinkSettings(Section):
+    release: str | None = None
+    same: str | None = None
+    bounds: list[LinkedBoundSettings] = []
+
+    @property
+    def binds(self) -> bool:
+        return bool(self.same or self.bounds)
+
+
+class TopDownSettings(Section):
+    totals_first: bool = True
+    rounding: list[str] | Literal["cells"] | None = None
 
 
 class PublishSettings(Section):
@@ -182,6 +226,7 @@ class TargetSettings(Section):
 
 class PlanSettings(Section):
     people: int | None = Field(default=None, ge=1, le=10**9)
+    part: int | None = Field(default=None, ge=1)
     caps: dict[str, Amount] = {}
     targets: list[TargetSettings] = []
 
@@ -189,7 +234,9 @@ class PlanSettings(Section):
 class RegroupSettings(Section):
     of: str
     by: list[str] = []
-    most: int | None = Field(None, ge=2)
+    having: list[str] = []
+    most: int | None = Field(default=None, ge=2)
+    root_plus: int | None = Field(default=None, ge=1, le=10**9)
 
 
 class RoleSettings(Section):
@@ -216,9 +263,12 @@ class MeasureSettings(Section):
 
 class Settings(Section):
     format: int = STUDY_FORMAT
+    extends: None = None  # `document.py` has resolved it by now
     title: str | None = None
     areas: AreaSettings
+    derived: dict[str, DerivedSettings] = {}
     records: RecordSettings = RecordSettings()
+    measurements: MeasurementSettings = MeasurementSettings()
     attributes: dict[str, Annotated[list[Value], BeforeValidator(_spelled_out), Field(min_length=1)]] = Field(
         min_length=1
     )
@@ -227,11 +277,13 @@ class Settings(Section):
     exact: list[ExactSettings] = []
     impossible: list[ImpossibleSettings] = []
     bounds: list[BoundSettings] = []
+    link: LinkSettings = LinkSettings()
     publish: PublishSettings = PublishSettings()
     roles: RoleSettings = RoleSettings()
     plan: PlanSettings = PlanSettings()
     regroup: dict[str, RegroupSettings] = {}
     measure: dict[str, MeasureSettings] = {}
+    topdown: TopDownSettings = TopDownSettings()
 
     def as_written(self) -> dict[str, Any]:
         """The settings as the content of a study file."""

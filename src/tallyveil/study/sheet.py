@@ -1,8 +1,8 @@
 """A table that has been read, and that can say on which line a value is wrong."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,10 @@ class Sheet:
     frame: pl.DataFrame
     lines: Ints
     headings: tuple[str, ...]  # those not asked for too
+    is_whole: bool = True  # or else one batch of a longer table
+
+    def with_columns(self, columns: Iterable[pl.Expr]) -> "Sheet":
+        return replace(self, frame=self.frame.with_columns(columns))
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[row]}"
@@ -34,7 +38,8 @@ class Sheet:
         row, others = int(wrong.argmax()), int(wrong.sum()) - 1
         message = f"{self.place(row)}: {cause(row)}"
         if others:
-            message += f"\n{others:,} more {self.unit}{'s have' if others > 1 else ' has'} this kind of fault."
+            number = f"{others:,}" if self.is_whole else f"At least {others:,}"
+            message += f"\n{number} more {self.unit}{'s have' if others > 1 else ' has'} this kind of fault."
         raise InputError(message)
 
     def filled(self, column: str) -> pl.Series:
@@ -51,6 +56,16 @@ class Sheet:
 
         self.refuse(~values.is_first_distinct().to_numpy(), repeated)
         return values
+
+    def digits(self, column: str, length: int) -> None:
+        codes = self.filled(column)
+        self.refuse(
+            ~codes.str.contains(f"^[0-9]{{{length}}}$").to_numpy(),
+            lambda row: (
+                f'{column} is "{codes[row]}", and must have {length} digits. '
+                "If a spreadsheet treated the codes as numbers, save them as text."
+            ),
+        )
 
     def spelled_one_way(self, column: str, within: Sequence[str] = ()) -> pl.Series:
         """Refuse codes that would make two areas of what was surely meant as one."""

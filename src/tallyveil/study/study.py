@@ -8,8 +8,9 @@ import polars as pl
 
 from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
+from tallyveil.study.areas import number_columns, read_areas
 from tallyveil.study.document import Document, StudySource, open_document
-from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.reader import TableSource
 from tallyveil.study.references import check_names, check_references, require_among
 from tallyveil.study.regroup import all_levels, regrouped
 from tallyveil.study.rules import Exact, Rules, make_bound, possible_cells
@@ -72,12 +73,29 @@ def load_study(source: StudySource, areas: "TableSource | None" = None) -> Study
 
 
 def load_document(document: Document, areas: "TableSource | None") -> Study:
+    settings, schema = read_settings(document)
+    frame = read_areas(settings, named_file(document, "areas", settings.areas.file) if areas is None else areas)
+    return _assemble(document, settings, schema, frame)
+
+
+def read_settings(document: Document) -> tuple[Settings, Schema]:
+    """All that can be read and checked without the areas."""
     settings = parse_settings(document)
     check_names(document, settings)
     schema = _schema(document, settings)
     check_references(document, settings, schema)
-    frame = _areas(settings, named_file(document, "areas", settings.areas.file) if areas is None else areas)
-    return _assemble(document, settings, schema, frame)
+    return settings, schema
+
+
+def outline(document: Document) -> Study:
+    """The study on made-up areas, each with two parts, so that no level's budget is passed on."""
+    settings, schema = read_settings(document)
+    levels = all_levels(settings)
+    leaves = np.arange(2 ** (len(levels) - 1))
+    areas = pl.DataFrame({level: leaves >> len(levels) - 1 - depth for depth, level in enumerate(levels)})
+    areas = areas.cast(pl.String).with_columns(pl.lit(0).alias(name) for name in number_columns(settings))
+    tree = grow_tree(areas, levels)
+    return Study(document, settings, schema, areas, tree, _rules(document, settings, schema, areas, tree))
 
 
 def revised(study: Study, **sections: object) -> Study:
@@ -115,25 +133,6 @@ def _schema(document: Document, settings: Settings) -> Schema:
                 raise InputError(f'"{rule.of}" is itself a recode. Group the values of its attribute.')
             recodes.append(recode(name, plain.variable(rule.of), rule))
     return Schema(plain.attributes, tuple(recodes))
-
-
-def _areas(settings: Settings, source: TableSource) -> pl.DataFrame:
-    levels = settings.areas.levels
-    text = [*levels, *settings.areas.overlays, *settings.roles.names.values()]
-    numbers = [column for column in (settings.areas.size, *(rule.per for rule in settings.bounds)) if column]
-    if both := set(text) & set(numbers):
-        raise InputError(f'The study uses "{min(both)}" both as a code and as a number.')
-    sheet = read_table(source, list(dict.fromkeys(text + numbers)), "areas")
-    if sheet.frame.is_empty():
-        raise InputError(f"{sheet.name} lists no areas.")
-    for depth, level in enumerate(levels[:-1]):
-        sheet.filled(level)
-        sheet.spelled_one_way(level, within=levels[:depth])
-    for overlay in settings.areas.overlays:
-        sheet.spelled_one_way(overlay)
-    sheet.unique(levels[-1])
-    columns = [pl.Series(column, sheet.whole_numbers(column)) for column in dict.fromkeys(numbers)]
-    return sheet.frame.with_columns(columns)
 
 
 def _rules(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame, tree: Tree) -> Rules:

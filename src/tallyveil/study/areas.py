@@ -1,0 +1,58 @@
+"""The public list of areas, with the columns that the study derives from it."""
+
+import polars as pl
+
+from tallyveil.errors import InputError
+from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.settings import DerivedSettings, Settings
+from tallyveil.study.sheet import Sheet
+
+
+def code_columns(settings: Settings) -> list[str]:
+    """The columns of text that the file must have."""
+    declared = [*settings.areas.levels, *settings.areas.overlays, *settings.roles.names.values()]
+    return list(dict.fromkeys(settings.derived[name].of if name in settings.derived else name for name in declared))
+
+
+def number_columns(settings: Settings) -> list[str]:
+    having = (column for rule in settings.regroup.values() for column in rule.having)
+    return list(dict.fromkeys(filter(None, [settings.areas.size, *(rule.per for rule in settings.bounds), *having])))
+
+
+def read_areas(settings: Settings, source: TableSource) -> pl.DataFrame:
+    levels, text, numbers = settings.areas.levels, code_columns(settings), number_columns(settings)
+    if both := {*text, *settings.derived} & set(numbers):
+        raise InputError(f'The study uses "{min(both)}" both as a code and as a number.')
+    sheet = read_table(source, text + numbers, "areas")
+    if sheet.frame.is_empty():
+        raise InputError(f"{sheet.name} lists no areas.")
+    sheet.unique(levels[-1])
+    if settings.areas.digits:
+        sheet.digits(levels[-1], settings.areas.digits)
+    declared = [*levels, *settings.areas.overlays]
+    sheet = sheet.with_columns(
+        _derive(sheet, rule).alias(name) for name, rule in settings.derived.items() if name in declared
+    )
+    for depth, level in enumerate(levels[:-1]):
+        sheet.filled(level)
+        sheet.spelled_one_way(level, within=levels[:depth])
+    for overlay in settings.areas.overlays:
+        sheet.spelled_one_way(overlay)
+    frame = sheet.frame.with_columns(pl.Series(column, sheet.whole_numbers(column)) for column in numbers)
+    return frame.select(dict.fromkeys(declared + text + numbers).keys())
+
+
+def _derive(sheet: Sheet, rule: DerivedSettings) -> pl.Expr:
+    source = pl.col(rule.of)
+    if rule.prefix:
+        codes = sheet.frame[rule.of]
+        lengths = codes.str.len_chars()
+        sheet.refuse(
+            (lengths < lengths.max()).fill_null(False).to_numpy(),
+            lambda row: (
+                f'{rule.of} "{codes[row]}" is shorter than the others, so its first characters cannot name an area. '
+                "A spreadsheet may have treated the codes as numbers: save them as text."
+            ),
+        )
+    code = source.str.head(rule.prefix) if rule.prefix else pl.lit(rule.filled) if rule.filled else source
+    return pl.when(source.is_null()).then(pl.lit(rule.blank, pl.String)).otherwise(code)
