@@ -10,7 +10,7 @@ from functools import partial
 import peers
 
 from tallyveil.estimate.estimators import ESTIMATORS
-from tallyveil.estimate.sweep import estimate
+from tallyveil.estimate.tasks import estimate, top_task
 from tallyveil.estimate.topdown import TopDown, fit_in_passes
 from tallyveil.pipeline.inputs import read_inputs
 from tallyveil.pipeline.release import verify
@@ -32,7 +32,7 @@ def run(inputs, estimator):
     """CPU seconds, drawing the noise included, and the mean L1 error of a finest area."""
     noisy = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
     start = time.process_time()
-    counts = estimate(inputs.study, noisy, inputs.levels, estimator(inputs.study, noisy.tables))
+    counts = estimate(top_task(inputs.study, noisy, inputs.exact, estimator))
     seconds = time.process_time() - start
     verify(inputs, counts)
     return seconds, abs(counts - inputs.records.truth).sum() / counts.shape[0]

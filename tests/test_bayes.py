@@ -50,7 +50,7 @@ def test_pooling_upward_is_generalised_least_squares(example):
     raw = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
     tree, total = inputs.study.tree, np.array([0])
     members = np.vstack([tree.members(depth).toarray() for depth in (1, 2, 3)])
-    leaves = np.linalg.lstsq(members, raw.read(range(1, tree.size), total)[0])[0]
+    leaves = np.linalg.lstsq(members, np.hstack([raw.read(tree.nodes(depth), total)[0] for depth in (1, 2, 3)]))[0]
     pooled = Pooled(raw, tree, upward=True)
     assert pooled.read(tree.nodes(1), total)[0] == pytest.approx(members[:2] @ leaves)
     covariance = 18 * members[:2] @ np.linalg.inv(members.T @ members) @ members[:2].T

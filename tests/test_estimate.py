@@ -80,7 +80,7 @@ def pooled_and_raw(example):
 def test_only_an_only_child_is_pooled_with_a_parent_that_is_measured(example):
     pooled, raw, tree = pooled_and_raw(example)
     queries, towns = np.arange(raw.queries.size), tree.nodes(1)
-    east, west, _, _, wests_only_ward = raw.read(range(towns.start, tree.nodes(2).stop), queries).T
+    (east, west), wests_only_ward = raw.read(towns, queries).T, raw.read(tree.nodes(2), queries)[:, -1]
     assert pooled.read(towns, queries) == pytest.approx(np.column_stack([east, (west + wests_only_ward) / 2]))
     assert pooled.precisions(towns) == pytest.approx(np.tile([1 / 18, 2 / 18], (3, 1)))
 

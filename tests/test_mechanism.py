@@ -18,6 +18,11 @@ def measure(example, seed=0, people=True):
     return study, NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
 
 
+def read_all(study, noisy):
+    levels = map(study.tree.nodes, range(len(study.tree.levels)))
+    return np.hstack([noisy.read(nodes, np.arange(noisy.queries.size)) for nodes in levels])
+
+
 def test_a_word_is_half_the_encryption_of_its_address():
     key = simulation_key(0)
     block = (7 // 2).to_bytes(4, "little") + (2).to_bytes(4, "little") + (2**40).to_bytes(8, "little")
@@ -38,18 +43,29 @@ def test_no_two_addresses_share_bits():
 def test_noise_differs_everywhere_even_where_codes_repeat_under_different_parents(example):
     study, noisy = measure(example.edit("study.toml", "rho = 0.5", "rho = 1e-17"), people=False)
     assert study.areas["ward"].n_unique() < len(study.tree.nodes(2))
-    noise = noisy.read(range(1, study.tree.size), np.arange(noisy.queries.size))
+    noise = read_all(study, noisy)[:, 1:]
     assert len(np.unique(np.abs(noise))) == noise.size == 10 * (1 + 4 + 16)
 
 
 @pytest.mark.parametrize("rho", ["0.5", "1e-9"])
 def test_an_answer_is_the_same_however_it_is_read(example, rho):
     study, noisy = measure(example.edit("study.toml", "0.5", rho))
-    everything = noisy.read(range(study.tree.size), np.arange(noisy.queries.size))
+    everything = read_all(study, noisy)
     rng = np.random.default_rng(0)
     for start in range(study.tree.size):
-        stop, queries = rng.integers(start, study.tree.size) + 1, rng.permutation(noisy.queries.size)[:7]
+        end = study.tree.nodes(study.tree.depth_of(start)).stop
+        stop, queries = rng.integers(start, end) + 1, rng.permutation(noisy.queries.size)[:7]
         assert np.array_equal(noisy.read(range(start, stop), queries), everything[queries, start:stop])
+
+
+def test_a_part_gives_the_answers_of_the_whole_or_none(example):
+    study, noisy = measure(example)
+    west, queries = range(3, 5), np.arange(noisy.queries.size)
+    part, tree = noisy.part(west), study.tree.part(west)
+    answers = np.hstack([part.read(tree.nodes(depth), queries) for depth in (1, 2, 3)])
+    assert np.array_equal(answers, read_all(study, noisy)[:, [2, 5, 9, 10]])
+    with pytest.raises(AssertionError, match="reaches beyond"):
+        part.read(range(1), queries)
 
 
 def test_a_table_with_no_budget_shows_nothing(example):
@@ -57,7 +73,7 @@ def test_a_table_with_no_budget_shows_nothing(example):
     example.append("study.toml", "[measure.block]\nshare = 1\ntables = { age = 1 }\n")
     study, noisy = measure(example.without_noise())
     nodes, queries = range(study.tree.size), np.arange(noisy.queries.size)
-    answers, measured = noisy.read(nodes, queries), np.isfinite(noisy.variances(nodes))
+    answers, measured = read_all(study, noisy), np.isfinite(noisy.variances(nodes))
     assert not answers[~measured[noisy.queries.grouping_of(queries)]].any()
     assert answers[:2, 1:3].tolist() == [[25, 20], [55, 0]]
 

@@ -1,17 +1,13 @@
+import shutil
 import stat
 
-import numpy as np
 import polars as pl
 import pytest
 from filelock import FileLock
 
 import tallyveil
-from tallyveil.estimate.bayes import Bayes
-from tallyveil.estimate.sweep import estimate
 from tallyveil.pipeline.inputs import read_inputs
 from tallyveil.pipeline.release import verify
-from tallyveil.pipeline.uncertainty import stored_spreads
-from tallyveil.study.queries import Queries
 from tallyveil.study.study import load_study
 
 
@@ -83,36 +79,18 @@ def test_microdata_has_one_row_a_person(example):
     assert people.group_by(pl.all(), maintain_order=True).agg(count=pl.len().cast(pl.Int64)).equals(result.counts)
 
 
-class Stored:
-    """The published measurements behind the estimator's interface."""
-
-    def __init__(self, study, tables, frame):
-        self.tables, self.queries = tables, Queries.of_tables(study.schema, tables)
-        self.answers = np.zeros((self.queries.size, study.tree.size), np.int64)
-        self.variance = np.full((len(tables), study.tree.size), np.inf)
-        for (level, name), part in frame.group_by("measured_level", "measured_table"):
-            nodes, number = study.tree.nodes(study.tree.levels.index(level)), [t.name for t in tables].index(name)
-            rows = slice(*self.queries.offsets[number : number + 2])
-            self.answers[rows, nodes] = part["noisy_count"].to_numpy().reshape(len(nodes), -1).T
-            self.variance[number, nodes] = part["noise_variance"].unique().item()
-
-    def variances(self, nodes):
-        return self.variance.take(nodes, axis=1)
-
-    def read(self, nodes, queries):
-        return self.answers[queries].take(nodes, axis=1)
-
-
-def test_the_counts_follow_from_the_published_measurements_alone(example):
-    result = tallyveil.release(example, example.out, measurements=True)
+def test_the_counts_follow_from_the_published_measurements_alone(example, ledger_path):
+    result = tallyveil.release(example, example.out / "a", measurements=True)
     frame = pl.read_parquet(result.folder / "measurements")
-    assert len(frame) == (2 + 3 + 5) * (1 + 4 + 16)
-    inputs = read_inputs(load_study(example))
-    stored = Stored(inputs.study, inputs.allocation.tables, frame)
-    estimator = Bayes(inputs.study, stored.tables)
-    again = estimate(inputs.study, stored, inputs.levels, estimator)
-    assert all(np.array_equal(estimator.spreads[at], spreads) for at, spreads in stored_spreads(result.folder).items())
-    assert inputs.study.as_frame(again).equals(result.counts)
+    assert len(frame.filter(pl.col("noise_variance") > 0)) == (2 + 3 + 5) * (1 + 4 + 16)
+    assert frame.filter(noise_variance=0)["noisy_count"].to_list() == [100]
+    shutil.rmtree(example.folder)
+    ledger_path.unlink()
+    again = tallyveil.release(result.folder, example.out / "b")
+    assert again.counts.equals(result.counts)
+    assert files(again.folder)["uncertainty.json"] == files(result.folder)["uncertainty.json"]
+    assert again.folder.name == "public"
+    assert not ledger_path.exists()
 
 
 def test_measurements_are_labelled_with_their_area_and_cell(example):

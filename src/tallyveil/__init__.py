@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.demo import demo
     from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.release import release
+    from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "budget", "check", "demo", "plan", "release", "tabulate"]
+__all__ = ["InputError", "budget", "check", "demo", "plan", "release", "synth", "tabulate"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,17 +1,18 @@
 import tallyveil
-from tallyveil.cli.common import JsonOption, StudyArgument, print_json
+from tallyveil.cli.common import JsonOption, LinkOption, StudyArgument, print_json
 from tallyveil.report.wording import guarantee_in_words
 
 
-def check(study: StudyArgument, as_json: JsonOption = False) -> None:
+def check(study: StudyArgument, link: LinkOption = None, as_json: JsonOption = False) -> None:
     """Validate a study and its files, without spending anything."""
-    result = tallyveil.check(study)
+    result = tallyveil.check(study, link=link)
     if as_json:
         print_json(result)
         return
     print(f"{result['title'] or 'The study'} is valid.")
     print("Areas: " + ", ".join(f"{count:,} {level}" for level, count in result["areas"].items()))
-    print(f"Records: {result['people']:,} people, over {result['cells']:,} combinations of values")
+    records = "none, as it has stored measurements" if result["people"] is None else f"{result['people']:,}"
+    print(f"Records: {records}, over {result['cells']:,} combinations of values")
     print(f"Guarantee: {guarantee_in_words(result)}")
     if result["earlier_releases"]:
         print(f"Earlier releases of this data set: {result['earlier_releases']}. Another needs --again.")

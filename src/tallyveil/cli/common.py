@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml, or its folder.")]
+LinkOption = Annotated[Path | None, typer.Option(help="The earlier release that the study is bound to.")]
+OutOption = Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 

@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, StudyArgument, print_json
+from tallyveil.cli.common import JsonOption, LinkOption, OutOption, StudyArgument, print_json
 from tallyveil.report.wording import guarantee_in_words
 
 if TYPE_CHECKING:
@@ -13,12 +12,14 @@ if TYPE_CHECKING:
 
 def release(
     study: StudyArgument,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")],
+    out: OutOption,
+    link: LinkOption = None,
     estimator: Annotated[str, typer.Option(help="bayes, least-squares or topdown.")] = "bayes",
     seed: Annotated[
         int | None, typer.Option(help="Run a repeatable simulation, which spends nothing and is confidential.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(help="Threads to use. The default is one a core.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Cores to use. The default is all.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to work on.")] = None,
     microdata: Annotated[bool, typer.Option("--microdata", help="Also write one row a person.")] = False,
     measurements: Annotated[
         bool, typer.Option("--measurements", help="Also write the noisy measurements and their variances.")
@@ -33,6 +34,8 @@ def release(
         estimator=estimator,
         seed=seed,
         workers=workers,
+        cluster=cluster,
+        link=link,
         microdata=microdata,
         measurements=measurements,
         again=again,
@@ -45,6 +48,8 @@ def release(
     print(statement["notice"] or f"Guarantee: {guarantee_in_words(statement)}")
     if (dataset := statement["dataset"]) and dataset["releases"] > 1:
         print(f"All {dataset['releases']} releases together: {guarantee_in_words(dataset['total'])}")
+    if statement["link"] and statement["link"]["total"]:
+        print(f"With the release that it is bound to: {guarantee_in_words(statement['link']['total'])}")
     print(f"{'Simulation' if statement['simulation'] else 'Ready to publish'}: {result.folder}")
     print(f"Statement: {result.page}")
 

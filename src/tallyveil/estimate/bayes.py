@@ -8,7 +8,7 @@ import numpy as np
 from tallyveil.arrays import Floats
 from tallyveil.estimate import least_squares
 from tallyveil.estimate.effects import expect, scatter
-from tallyveil.estimate.estimator import Estimator, Fit, published_first
+from tallyveil.estimate.estimator import Estimator, Fit
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.posterior import posterior
 from tallyveil.estimate.prior import Prior
@@ -38,8 +38,7 @@ class Bayes(Estimator):
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         super().__init__(study, tables)
-        self.rounding_order = published_first(study)
-        self._prior, self._finest = Prior(study, tables), study.tree.finest
+        self._prior, self._finest, self._addresses = Prior(study, tables), study.tree.finest, study.tree.addresses
         self._expect = partial(expect, outlier=GEOMETRIC_OUTLIER if study.settings.privacy.is_pure else np.inf)
 
     def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
@@ -65,7 +64,7 @@ class Bayes(Estimator):
         seen = (groups.informs * family.measured.precision[family.measured.row_of_cell[0]].max(axis=1)).max(axis=1)
         unseen = np.append(0, 1 / (1 + LOCATES * seen[1:])).repeat(np.diff(groups.starts))
         doubt = unseen[:, None] * expected.doubt**2 / (1 + expected.doubt)
-        counts = scatter(expected.counts, family.parent, groups.of_cell, doubt, family.children.start)
+        counts = scatter(expected.counts, family.parent, groups.of_cell, doubt, self._addresses(family.children).start)
         return posterior(counts, expected.dispersion, family, toward_median=TOWARD_MEDIAN)
 
     def _learn(self, families: Iterator[Family], default: Floats) -> Floats:
@@ -91,11 +90,11 @@ class PosteriorDraw(Bayes):
 
     def __init__(self, study: Study, tables: Sequence[Table], seed: int) -> None:
         super().__init__(study, tables)
-        self._seed = seed * study.tree.size
+        self._seed = seed * 1_000_003
 
     def _fit(self, depth: int, spreads: Floats, family: Family) -> Floats:
         spreads = spreads * ROUGHER
-        groups, seed = self._prior.groups(family.cells), self._seed + family.children.start
+        groups, seed = self._prior.groups(family.cells), self._seed + self._addresses(family.children).start
         expected = self._expect(self._prior.base(family, groups), family, groups, spreads)
         counts = scatter(expected.counts, family.parent, groups.of_cell, expected.doubt, seed)
         return posterior(counts, expected.dispersion, family, draw=True)

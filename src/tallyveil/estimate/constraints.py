@@ -1,25 +1,28 @@
 """A study's rules as limits on the nodes of each level.
 
 A parent must be left in a state from which its children can keep their own rules. Summing the children's
-limits is always necessary for that. It is enough when the bounds are on disjoint cells and no exact table
-lies below, or when there are no bounds and the exact tables below nest. Otherwise `margins.py` looks ahead.
+limits is always necessary for that. It is enough when `bounds.py` says so and no exact table lies below,
+or when there are no bounds and the exact tables below nest. Otherwise `margins.py` looks ahead. A bound
+that an exact table of the leaves settles is left out.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
 from tallyveil.arrays import Floats, Ints
+from tallyveil.estimate.bounds import packed
 from tallyveil.estimate.family import Limits
 from tallyveil.study.measurements import ExactCounts
 from tallyveil.study.queries import Counts, Queries
 from tallyveil.study.rules import Bound
 from tallyveil.study.schema import Schema, Table, Variable, crossed, refines
 from tallyveil.study.study import Study
-from tallyveil.study.tree import Tree
+from tallyveil.study.tree import LevelSums, Tree
 
 
 class Layer(Protocol):
@@ -27,18 +30,20 @@ class Layer(Protocol):
 
     grouping: Ints
 
+    def __hash__(self) -> int: ...
+
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
         """The least and the most, as [group, node]."""
 
 
 class ExactLayer:
-    def __init__(self, exact: ExactCounts, schema: Schema) -> None:
+    def __init__(self, exact: ExactCounts, study: Study) -> None:
         table = exact.rule.table
-        self.grouping = schema.grouping(table)
+        self.grouping, self.depth, self._tree = study.schema.grouping(table), exact.rule.depth, study.tree
         self._cells, self._counts = Queries([np.arange(table.size)], [table.size]), Counts.of(exact.counts)
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
-        counts = self._cells.answer(self._counts, nodes, groups).astype(float)
+        counts = self._cells.answer(self._counts, self._tree.edges(nodes, self.depth), groups).astype(float)
         return counts, counts
 
 
@@ -49,25 +54,11 @@ class BoundLayer:
         self.grouping = np.zeros(len(bounds[0].cells), np.int64)
         for group, bound in enumerate(bounds, 1):
             self.grouping[bound.cells] = group
-        self._lower = tree.sum_columns_upward(np.array([np.zeros(tree.leaves), *(bound.lower for bound in bounds)]))
-        self._upper = tree.sum_columns_upward(
-            np.array([np.full(tree.leaves, np.inf), *(bound.upper for bound in bounds)])
-        )
+        self._lower = LevelSums([np.broadcast_to(0.0, tree.leaves), *(bound.lower for bound in bounds)], tree)
+        self._upper = LevelSums([np.broadcast_to(np.inf, tree.leaves), *(bound.upper for bound in bounds)], tree)
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
-        return self._lower[groups, nodes.start : nodes.stop], self._upper[groups, nodes.start : nodes.stop]
-
-
-def bound_layers(bounds: Sequence[Bound], tree: Tree) -> list[Layer]:
-    """As few layers as a first fit gives: one, if no two bounds share a cell."""
-    packs: list[list[Bound]] = []
-    for bound in bounds:
-        fits = [pack for pack in packs if not any((bound.cells & other.cells).any() for other in pack)]
-        if fits:
-            fits[0].append(bound)
-        else:
-            packs.append([bound])
-    return [BoundLayer(pack, tree) for pack in packs]
+        return self._lower.at(nodes)[groups], self._upper.at(nodes)[groups]
 
 
 @dataclass(frozen=True)
@@ -78,13 +69,16 @@ class LevelRules:
     layers: tuple[Layer, ...]  # coarsest first
     nested: bool
     sums_suffice: bool
+    _chains: dict[tuple[Variable, ...], Queries] = field(default_factory=dict)
 
     @property
     def needs_look_ahead(self) -> bool:
         return not (self.nested and self.sums_suffice)
 
     def chain(self, order: Sequence[Variable]) -> Queries:
-        return rounding_chain(self.schema, [layer.grouping for layer in self.layers], order)
+        if (key := tuple(order)) not in self._chains:
+            self._chains[key] = rounding_chain(self.schema, [layer.grouping for layer in self.layers], order)
+        return self._chains[key]
 
     def limits(self, chain: Queries, nodes: range, cells: Ints) -> Limits:
         rows = chain.rows(cells)
@@ -107,20 +101,33 @@ def rounding_chain(schema: Schema, limited: Sequence[Ints], order: Sequence[Vari
 
 
 def level_rules(study: Study, exact: Sequence[ExactCounts]) -> list[LevelRules]:
-    bounds = bound_layers(study.rules.bounds, study.tree)
-    tables = [(counts.rule.depth, ExactLayer(counts, study.schema)) for counts in exact]
+    tree, possible = study.tree, study.rules.possible
+    tables = [ExactLayer(counts, study) for counts in exact]
+    in_leaves = [table.grouping[possible] for table in tables if table.depth == tree.finest]
+    unsettled = [
+        bound
+        for bound in study.rules.hard
+        if not any(refines(table, bound.cells[possible].astype(np.int64)) for table in in_leaves)
+    ]
+    packs, alone_suffice = packed(unsettled)
+    bounds = [BoundLayer(pack, tree) for pack in packs]
 
-    def in_order(layers: Sequence[Layer]) -> tuple[Layer, ...]:
-        return tuple(sorted(layers, key=lambda layer: len(np.unique(layer.grouping[study.rules.possible]))))
+    @cache
+    def arranged(*layers: Layer) -> tuple[tuple[Layer, ...], bool]:
+        """In order, and whether they nest."""
+        ordered = sorted(layers, key=lambda layer: np.count_nonzero(np.bincount(layer.grouping[possible])))
+        groupings = (layer.grouping[possible] for layer in ordered)
+        return tuple(ordered), all(refines(fine, coarse) for coarse, fine in pairwise(groupings))
 
-    def nest(layers: Sequence[Layer]) -> bool:
-        groupings = (layer.grouping[study.rules.possible] for layer in in_order(layers))
-        return all(refines(fine, coarse) for coarse, fine in pairwise(groupings))
+    @cache
+    def rules_for(*layers: Layer, sums_suffice: bool) -> LevelRules:
+        """Like levels share their rules, and so their chain."""
+        return LevelRules(study.schema, *arranged(*layers), sums_suffice)
 
     levels = []
-    for depth in range(len(study.tree.levels)):
-        below = [layer for at, layer in tables if at > depth]
-        layers = in_order([*bounds, *(layer for at, layer in tables if at >= depth)])
-        sums_suffice = depth == study.tree.finest or (len(bounds) == 1 and not below) or (not bounds and nest(below))
-        levels.append(LevelRules(study.schema, layers, nest(layers), sums_suffice))
+    for depth in range(len(tree.levels)):
+        below = [table for table in tables if table.depth > depth]
+        layers: list[Layer] = [*bounds, *(table for table in tables if table.depth >= depth)]
+        sums_suffice = depth == tree.finest or (alone_suffice and not below) or (not bounds and arranged(*below)[1])
+        levels.append(rules_for(*layers, sums_suffice=sums_suffice))
     return levels

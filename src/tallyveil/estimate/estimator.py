@@ -18,9 +18,11 @@ class Estimator(ABC):
     """One is made for each run."""
 
     pools_upward = False
+    totals_first = True
+    keeps_sums = True  # in rounding
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
-        self.rounding_order: Sequence[Variable] = study.schema.attributes
+        self.rounding_order: Sequence[Variable] = published_first(study)
         self.spreads: dict[int, Floats] = {}  # of the prior at each depth, if there is one
 
     @abstractmethod
@@ -28,7 +30,7 @@ class Estimator(ABC):
         """How to fit this level's families, given them in an order in which any first few are a fair sample."""
 
     def round(self, x: Floats, family: Family) -> Ints:
-        return round_controlled(x, family.parent, family.limits, family.totals_first)
+        return round_controlled(x, family.parent, family.limits, family.totals_first, keep_sums=self.keeps_sums)
 
 
 def published_first(study: Study) -> list[Variable]:

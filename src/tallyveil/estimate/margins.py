@@ -25,11 +25,13 @@ WEIGHT_OF_TOTALS = 4.0  # a person moved between children changes two classes at
 
 
 class Margins:
-    """The look-ahead for families whose children are at `depth`."""
+    """The look-ahead for families whose children are at `depth`. It goes down to `reach` at least."""
 
-    def __init__(self, tree: Tree, levels: Sequence[LevelRules], depth: int, order: Sequence[Variable] = ()) -> None:
+    def __init__(
+        self, tree: Tree, levels: Sequence[LevelRules], depth: int, order: Sequence[Variable] = (), reach: int = 0
+    ) -> None:
         self._tree, self._levels, self._depth = tree, levels, depth
-        self._bottom = next(at for at in range(depth, len(levels)) if levels[at].sums_suffice)
+        self._bottom = next(at for at in range(max(depth, reach), len(levels)) if levels[at].sums_suffice)
         self._classes = crossed([layer.grouping for layer in levels[depth].layers])
         self._chain = rounding_chain(levels[depth].schema, [self._classes], order)
 
@@ -56,20 +58,13 @@ class Margins:
         fixed = np.ascontiguousarray(np.vstack([margin.sum(axis=0), margin]), float)
         return Limits(rows.of_cell, fixed, fixed)
 
-    def refuse_if_too_hard(self, cells: Ints) -> None:
-        """Solve the whole level's programme once, from public facts, so that a release cannot stall on it."""
+    def is_solved(self, cells: Ints) -> bool:
+        """Try the whole level's programme once, from public facts, so that a release cannot stall on it."""
         examples = cells[np.unique(self._classes[cells], return_index=True)[1]]
         unknowns = len(examples) * len(self._tree.nodes(self._bottom))
         if unknowns > MAX_UNKNOWNS:
-            problem = f"has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}"
-        elif nearest_whole(_stacked(self._limits(self._tree.nodes(self._depth), examples)), seconds=TRIAL) is None:
-            problem = f"was not solved in {TRIAL} seconds"
-        else:
-            return
-        raise InputError(
-            f"keeping these rules together takes an integer programme that {problem}. Make the bounds' cells "
-            "disjoint, hold tables exact at a coarser level, or split the region into several studies."
-        )
+            raise too_hard(f"has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}")
+        return nearest_whole(_stacked(self._limits(self._tree.nodes(self._depth), examples)), seconds=TRIAL) is not None
 
     def _limits(self, children: range, examples: Ints) -> list[Between]:
         """Every limit from the children down, on the count of each [bottom node, class]."""
@@ -86,17 +81,20 @@ class Margins:
         return blocks
 
     def _descendants(self, children: range, depth: int) -> range:
-        for _ in range(depth - self._depth):
-            children = range(self._tree.first_child[children.start], self._tree.first_child[children.stop])
-        return children
+        return self._tree.nodes(depth)[slice(*self._tree.edges(children, depth)[[0, -1]])]
 
     def _under(self, children: range, depth: int) -> Histograms:
         """A row for each descendant at `depth`, with a 1 for each bottom node under it."""
         nodes = self._descendants(children, depth)
-        edges = np.arange(nodes.start, nodes.stop + 1)
-        for _ in range(self._bottom - depth):
-            edges = self._tree.first_child[edges]
-        return membership(np.repeat(np.arange(len(nodes)), np.diff(edges)), len(nodes)).T.tocsr()
+        sizes = np.diff(self._tree.edges(nodes, self._bottom))
+        return membership(np.repeat(np.arange(len(nodes)), sizes), len(nodes)).T.tocsr()
+
+
+def too_hard(problem: str = f"was not solved in {TRIAL} seconds") -> InputError:
+    return InputError(
+        f"keeping these rules together takes an integer programme that {problem}. Make the bounds' cells "
+        "disjoint, make some bounds soft, hold tables exact at a coarser level, or split the region."
+    )
 
 
 def _stacked(blocks: Sequence[Between]) -> Between:

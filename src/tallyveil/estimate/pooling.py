@@ -11,7 +11,7 @@ from tallyveil.study.tree import Tree
 
 LEAST_VARIANCE = 1e-4  # noise this small is almost never anything but 0, and weights must stay finite
 WORTHWHILE = 0.01, 0.1  # the gain in precision that repays reading the children: for one cell, and for many
-VALUES_AT_ONCE = 2**21
+VALUES_AT_ONCE, NODES_AT_ONCE = 2**21, 2**13
 
 
 class Pooled:
@@ -34,10 +34,11 @@ class Pooled:
             parents, children = tree.only_children(depth)
             known[:, children] += known[:, parents]
         for depth in reversed(range(tree.finest)):
-            nodes, below = tree.nodes(depth), tree.nodes(depth + 1)
-            first = self._first_child[nodes.start : nodes.stop + 1] - below.start
-            with np.errstate(divide="ignore"):
-                summed = 1 / np.add.reduceat(1 / self.precisions(below), first[:-1], axis=1)
+            nodes = tree.nodes(depth)
+            first = self._first_child[nodes.start : nodes.stop + 1]
+            summed = np.hstack(
+                [self._summed(nodes[at : at + NODES_AT_ONCE]) for at in range(0, len(nodes), NODES_AT_ONCE)]
+            )
             own = known[:, nodes.start : nodes.stop]
             # A level pools a table at all its nodes or at none, so that neighbours can be read together.
             gains = upward & ((summed > worthwhile * own).mean(axis=1, keepdims=True) > 0.5)
@@ -68,6 +69,12 @@ class Pooled:
 
     def _own(self, nodes: range) -> Floats:
         return 1 / np.maximum(self._source.variances(nodes), LEAST_VARIANCE)
+
+    def _summed(self, nodes: range) -> Floats:
+        """The precision of the sum of each node's children."""
+        first = self._first_child[nodes.start : nodes.stop + 1]
+        with np.errstate(divide="ignore"):
+            return 1 / np.add.reduceat(1 / self.precisions(range(first[0], first[-1])), first[:-1] - first[0], axis=1)
 
     def _children_sums(self, nodes: range, queries: Ints) -> Floats:
         first = self._first_child[nodes.start : nodes.stop + 1]

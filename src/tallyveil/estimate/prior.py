@@ -11,11 +11,13 @@ from tallyveil.estimate.family import Family
 from tallyveil.study.queries import Queries
 from tallyveil.study.schema import Table, refines
 from tallyveil.study.study import Study
+from tallyveil.study.tree import LevelSums
 
 # Where the measurements say nothing, spreads stay at these (relative, clumping).
 SIZE, MAKE_UP, CELL = (0.5, 1.0), (0.1, 1.0), (0.05, 0.7)
 ROOT_EFFECT, ROOT_CELL = (1.0, 10.0), (0.5, 0.7)
 LEAST_SIZE = 0.3  # an area whose public size is 0 may still have people
+STRAY = 1e-3  # and until soft bounds are mended, so may one with no facility
 
 
 class Prior:
@@ -25,8 +27,7 @@ class Prior:
         classes, covers = rules.bound_classes()
         self._class_of_cell = np.zeros(schema.size, np.int64)
         self._class_of_cell[rules.possible] = classes
-        leaves = study.exposure(np.ones(study.tree.leaves), LEAST_SIZE)
-        self._exposure = study.tree.sum_columns_upward(leaves)
+        self._exposure = LevelSums(study.exposure(np.ones(study.tree.leaves), LEAST_SIZE), study.tree)
         variables = dict.fromkeys([*schema.attributes, *(variable for table in tables for variable in table.variables)])
         groupings = {variable: schema.grouping(Table(variable.name, (variable,))) for variable in variables}
         layers = [variable for variable in variables if not refines(classes, groupings[variable][rules.possible])]
@@ -48,7 +49,7 @@ class Prior:
 
     def base(self, family: Family, groups: Groups) -> Floats:
         """The counts to expect as [cell, child], before any effect."""
-        exposure = self._exposure[:, family.children.start : family.children.stop][self._class_of_cell[family.cells]]
+        exposure = np.maximum(self._exposure.at(family.children), STRAY)[self._class_of_cell[family.cells]]
         exposure *= least_squares.allowed_cells(family.limits.row_of_cell, family.limits.upper)
         if len(family.parent):
             return np.asarray(exposure * (family.parent / exposure.sum(axis=1))[:, None])

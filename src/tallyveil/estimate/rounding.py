@@ -2,7 +2,8 @@
 
 Each cell goes to the whole number above or below, so that the children sum to the parent and keep
 their limits. Of such roundings we take one that leaves the nested sums of `Limits`, and the cells,
-nearest to their own rounded values in L1 distance. Ties go to the one nearest the real values.
+nearest to their own rounded values in L1 distance. Ties go to the one nearest the real values. Without
+`keep_sums` only the cells' distance from the real values counts, as in the 2019 system.
 
 Because the sums nest, this is a flow: from each of the parent's cells to each child's cell, up
 through that child's ever coarser sums to its total, and on to one sink.
@@ -21,11 +22,13 @@ WHOLE = 1e-7  # a value this near a whole number is that number
 UNLIMITED = 2**50
 
 
-def round_controlled(x: Floats, parent: Ints, limits: Limits, totals_first: bool) -> Ints:
+def round_controlled(x: Floats, parent: Ints, limits: Limits, totals_first: bool, *, keep_sums: bool = True) -> Ints:
     """Whole numbers near `x` [cell, child] that sum to the parent and keep the limits, which must nest."""
+    of_sum = MISS if keep_sums else 0
+    of_total = MISS_OF_TOTAL if totals_first and keep_sums else of_sum
     # If x misses a constraint by a whole person, no rounding will do, and cells must move further.
     for adjacent_only in (True, False):
-        counts, arcs, demand, place = _network(x, parent, *limits, totals_first, adjacent_only)
+        counts, arcs, demand, place = _network(x, parent, *limits, of_total, of_sum, adjacent_only)
         flow, feasible = circulate(arcs, demand)
         if feasible:
             counts.ravel()[place] = flow[: len(place)]
@@ -35,7 +38,7 @@ def round_controlled(x: Floats, parent: Ints, limits: Limits, totals_first: bool
 
 @kernel
 def _network(
-    x: Floats, parent: Ints, rows: Ints, lower: Floats, upper: Floats, totals_first: bool, adjacent_only: bool
+    x: Floats, parent: Ints, rows: Ints, lower: Floats, upper: Floats, of_total: int, of_sum: int, adjacent_only: bool
 ) -> tuple[Ints, Ints, Ints, Ints]:
     """The settled cells' counts, the arcs (unsettled cells first), each node's demand, and each cell arc's place.
 
@@ -82,15 +85,15 @@ def _network(
                 low = max(0, int(lower[row, child]) - settled_sum[row, child])
                 high = int(min(upper[row, child], UNLIMITED)) - settled_sum[row, child]
             head = node_of[above[row], child] if row else 0
-            miss = MISS_OF_TOTAL if totals_first and row == 0 else MISS
-            _set_arc(arcs, made, node_of[row, child], head, low, high, open_sum[row, child], miss)
+            miss = of_sum if row else of_total
+            _set_arc(arcs, made, node_of[row, child], head, low, high, open_sum[row, child], miss, min(miss, FRACTION))
             made += 1
     for arc, place in enumerate(open_cells):
         cell, child = divmod(place, children)
         value = x[cell, child]
         low, high = (int(value), int(value) + 1) if adjacent_only else (0, UNLIMITED)
         tail = 1 + cell if len(parent) else 0
-        _set_arc(arcs, arc, tail, node_of[rows[cell, layers - 1], child], low, high, value, MISS)
+        _set_arc(arcs, arc, tail, node_of[rows[cell, layers - 1], child], low, high, value, of_sum, FRACTION)
     return counts, arcs[:made], demand[:nodes], open_cells
 
 
@@ -110,11 +113,13 @@ def _settle(x: Floats, rows: Ints, upper: Floats, adjacent_only: bool, counts: I
 
 
 @kernel
-def _set_arc(arcs: Ints, arc: int, tail: int, head: int, low: int, high: int, value: float, miss: int) -> None:
-    """An arc that costs  miss * |flow - round(value)| + FRACTION * |flow - value|."""
+def _set_arc(
+    arcs: Ints, arc: int, tail: int, head: int, low: int, high: int, value: float, miss: int, near: int
+) -> None:
+    """An arc that costs  miss * |flow - round(value)| + near * |flow - value|."""
     best = np.rint(value)
-    further = miss + FRACTION
-    up = further - int(2 * FRACTION * max(value - best, 0.0))
-    down = further - int(2 * FRACTION * max(best - value, 0.0))
+    further = miss + near
+    up = further - int(2 * near * max(value - best, 0.0))
+    down = further - int(2 * near * max(best - value, 0.0))
     for column, entry in enumerate((tail, head, low, high, int(best), up, down, further)):
         arcs[arc, column] = entry

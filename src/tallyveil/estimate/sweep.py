@@ -12,6 +12,7 @@ from tallyveil.arrays import Histograms, Ints
 from tallyveil.estimate.constraints import LevelRules
 from tallyveil.estimate.estimator import Estimator, Fit
 from tallyveil.estimate.family import Family, Measured
+from tallyveil.estimate.least_squares import allowed_cells
 from tallyveil.estimate.margins import Margins
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.jit import kernel
@@ -19,27 +20,28 @@ from tallyveil.study.measurements import Measurements
 from tallyveil.study.queries import Counts
 from tallyveil.study.study import Study
 
-BATCHES_PER_WORKER = 16
+BATCHES_PER_THREAD = 16
 
 
-def estimate(
+def descend(
     study: Study,
     measurements: Measurements,
     levels: Sequence[LevelRules],
     estimator: Estimator,
-    workers: int = 1,
-    advance: Callable[[int], None] = lambda _: None,
+    depths: range,
+    parents: "Histograms | None",
+    threads: int,
+    advance: Callable[[int], None],
 ) -> Histograms:
-    """The leaves' whole-number histograms. `advance` is told of nodes as they are finished."""
-    tree = study.tree
-    pooled = Pooled(measurements, tree, upward=estimator.pools_upward)
-    current = None
-    pool = ThreadPoolExecutor(workers)
+    """The whole-number histograms at the last of these depths, given those above the first."""
+    pooled = Pooled(measurements, study.tree, upward=estimator.pools_upward)
+    current = None if parents is None else Counts.of(parents)
+    pool = ThreadPoolExecutor(threads)
     try:
-        for depth in range(len(levels)):
+        for depth in depths:
             level = Level(study, pooled, levels, depth, current, estimator)
             split = partial(level.split_each, estimator.for_level(depth, level.sample()))
-            size = -(-level.families // (workers * BATCHES_PER_WORKER))
+            size = -(-level.families // (threads * BATCHES_PER_THREAD))
             batches = [range(start, min(start + size, level.families)) for start in range(0, level.families, size)]
             done = []
             for children in pool.map(split, batches):
@@ -49,7 +51,7 @@ def estimate(
     finally:
         pool.shutdown(cancel_futures=True)
     assert current
-    return csr_array((current.counts, current.cells, current.starts), shape=(tree.leaves, study.schema.size))
+    return csr_array((current.counts, current.cells, current.starts), (len(current.starts) - 1, study.schema.size))
 
 
 class Siblings(NamedTuple):
@@ -84,6 +86,7 @@ class Level:
         )
         self._chain, self._round = self._rules.chain(estimator.rounding_order), estimator.round
         self._total = next((at for at, table in enumerate(pooled.tables) if not table.variables), None)
+        self._totals_first = estimator.totals_first and 0 < depth < study.tree.finest
         self._sampled: dict[int, Family] = {}
         self.families = len(study.tree.nodes(depth - 1)) if depth else 1
 
@@ -116,22 +119,26 @@ class Level:
 
     def _members(self, number: int) -> tuple[range, Ints, Ints]:
         if self._parents is None:
-            return range(1), np.flatnonzero(self._study.rules.possible), np.zeros(0, np.int64)
+            cells = np.flatnonzero(self._study.rules.possible)
+            limits = self._rules.limits(self._chain, range(1), cells)
+            return range(1), cells[allowed_cells(limits.row_of_cell, limits.upper)[:, 0]], np.zeros(0, np.int64)
         tree, entries = self._study.tree, slice(*self._parents.starts[number : number + 2])
         children = tree.children(tree.nodes(self._depth - 1)[number])
         return children, self._parents.cells[entries], self._parents.counts[entries]
 
     def _is_trivial(self, children: range, cells: Ints) -> bool:
         """An only child copies its parent, and an empty parent's children are empty."""
-        return self._depth > 0 and (len(children) == 1 or not len(cells))
+        return not len(cells) or (self._depth > 0 and len(children) == 1)
 
     def _family(self, children: range, cells: Ints, parent: Ints) -> Family:
         rows = self._pooled.queries.rows(cells)
         precision = self._pooled.precisions(children).repeat(rows.starts[1:] - rows.starts[:-1], axis=0)
         total_row = -1 if self._total is None else int(rows.starts[self._total])
         measured = Measured(rows.of_cell, self._pooled.read(children, rows.queries), precision, total_row)
-        totals_first = 0 < self._depth < self._study.tree.finest
-        return Family(children, cells, parent, measured, self._rules.limits(self._chain, children, cells), totals_first)
+        limits = self._rules.limits(self._chain, children, cells)
+        if len(parent):
+            limits.upper[limits.upper > parent.sum()] = np.inf  # the solvers skip what cannot bind
+        return Family(children, cells, parent, measured, limits, self._totals_first)
 
 
 def _concatenated(parts: Sequence[Siblings]) -> Siblings:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tallyveil.arrays import Floats, Ints
 from tallyveil.estimate import least_squares
-from tallyveil.estimate.estimator import Estimator, Fit, published_first
+from tallyveil.estimate.estimator import Estimator, Fit
 from tallyveil.estimate.family import Family, Limits, Measured
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
@@ -27,16 +27,23 @@ def fit_in_passes(family: Family, fit: Callable[[Ints, Measured, Limits], Floats
     return fit(parent, rest, limits._replace(lower=lower, upper=upper))
 
 
-class TopDown(Estimator):
+class LeastSquares(Estimator):
+    """TopDown's two passes, on measurements that are pooled upward."""
+
+    pools_upward = True
+
     def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
         return fit_in_passes
 
 
-class LeastSquares(TopDown):
-    """TopDown on measurements that are pooled upward."""
+class TopDown(LeastSquares):
+    """With no pooling, and the passes and the rounding that the study's `[topdown]` asks for."""
 
-    pools_upward = True
+    pools_upward = False
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         super().__init__(study, tables)
-        self.rounding_order = published_first(study)
+        self.totals_first, rounding = study.settings.topdown.totals_first, study.settings.topdown.rounding
+        self.keeps_sums = rounding != "cells"
+        names = study.settings.attributes if rounding is None else () if rounding == "cells" else rounding
+        self.rounding_order = list(map(study.schema.variable, names))

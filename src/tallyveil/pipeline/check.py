@@ -10,6 +10,7 @@ from tallyveil.pipeline.statement import unmeasured
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.records.identity import marks
+from tallyveil.records.read import Records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import load_study
@@ -22,22 +23,27 @@ def check(
     *,
     areas: "TableSource | None" = None,
     records: "TableSource | None" = None,
+    link: str | PathLike[str] | None = None,
     ledger: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Make every check that `release` makes, and spend nothing. Bad input raises `InputError`.
 
     The result counts the true records, so it is for the data's keeper and not for publication.
     """
-    inputs = read_inputs(load_study(study, areas), records)
+    inputs = read_inputs(load_study(study, areas), records, link)
     loaded, tree = inputs.study, inputs.study.tree
+    read = inputs.source if isinstance(inputs.source, Records) else None
     return {
         "title": loaded.settings.title,
         "areas": {level: len(tree.nodes(tree.levels.index(level))) for level in loaded.settings.areas.levels},
         "cells": loaded.schema.size,
-        "people": int(inputs.records.truth.sum()),
+        "people": read and int(read.truth.sum()),
         **Budget.declared(loaded.settings.privacy).guarantee(),
-        "earlier_releases": len(Ledger(ledger).charges(marks(loaded, inputs.records))),
-        "notes": [*(unmeasured(loaded, inputs.allocation) if loaded.settings.measure else ()), *_list_of_areas(inputs)],
+        "earlier_releases": len(Ledger(ledger).charges(marks(loaded, read))) if read else 0,
+        "notes": [
+            *(unmeasured(loaded, inputs.allocation) if loaded.settings.measure else ()),
+            *(_list_of_areas(inputs) if read else ()),
+        ],
     }
 
 

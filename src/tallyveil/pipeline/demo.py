@@ -4,7 +4,7 @@ from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 
-from tallyveil.errors import InputError
+from tallyveil.pipeline.drafts import require_unused
 from tallyveil.pipeline.release import Release, release
 from tallyveil.progress import progress_bar
 from tallyveil.synthetic.region import write_region
@@ -16,8 +16,7 @@ def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> R
     The release is a real one, charged to a ledger of its own in `out`.
     """
     folder = _unused_folder() if out is None else Path(out)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is already in use. Choose a new or empty folder.")
+    require_unused(folder)
     with progress_bar("Inventing a region", None, progress):
         write_region(folder / "study")
     return release(folder / "study", folder / "release", ledger=folder / "ledger.sqlite", progress=progress)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +15,7 @@ from tallyveil.errors import InputError
 from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION
 
 LOCK, FROZEN, STAGING, LOG = "lock", "frozen.json", "staging", "run.json"
+SCRATCH, CHECKPOINTS = "scratch", "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,21 @@ class Folder:
             raise InputError(f"{self.path} is a file. The output needs a new or empty folder.")
         if self.is_unfinished:
             return
-        ours = {self.private, *(self.private / name for name in (LOCK, STAGING, LOG, f"{FROZEN}.new"))}
+        ours = {
+            self.private,
+            *(self.private / name for name in (LOCK, STAGING, LOG, SCRATCH, CHECKPOINTS, f"{FROZEN}.new")),
+        }
         if found := sorted({*self.path.iterdir(), *self.private.glob("*")} - ours):
             name = found[-1].relative_to(self.path)
-            raise InputError(f"{self.path} is already in use: it holds {name}. Choose a new or empty folder.")
+            what = f"a finished release, in {name}" if str(name) in (PUBLIC, SIMULATION) else name
+            raise InputError(f"{self.path} is already in use: it holds {what}. Choose a new or empty folder.")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder against other releases, and leave nothing behind if this one is refused."""
+    def claimed(self) -> Iterator[Path]:
+        """Hold the folder against other releases, and leave nothing behind if this one is refused.
+
+        Yield a private folder for files that do not outlast this run.
+        """
         created = [path for path in (self.private, self.path) if not path.exists()]
         lock = FileLock(self.private / LOCK, blocking=False)
         try:
@@ -62,7 +70,8 @@ class Folder:
             raise InputError(f"{self.path} cannot be written: {error.strerror}.") from None
         try:
             self.refuse_if_used()
-            yield
+            with self._scratch() as scratch:
+                yield scratch
         except InputError:
             with suppress(OSError):
                 if created:
@@ -76,18 +85,27 @@ class Folder:
         finally:
             lock.release()
 
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        scratch = self.private / SCRATCH
+        shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+        scratch.mkdir(exist_ok=True)
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
     def thaw(self) -> Frozen:
         return Frozen(**json.loads((self.private / FROZEN).read_bytes()))
 
     def freeze(self, frozen: Frozen) -> None:
-        draft = self.private / f"{FROZEN}.new"
-        draft.touch(mode=0o600)
-        draft.write_text(json.dumps(asdict(frozen)), encoding="utf-8")
-        _flush(draft)
-        draft.replace(self.private / FROZEN)
-        _flush(self.private)
+        with replacing(self.private / FROZEN) as file:
+            file.write(json.dumps(asdict(frozen)).encode())
 
     def destroy_key(self) -> None:
+        """The key goes last: while it is there, the same command comes back to finish this."""
+        for name in (SCRATCH, CHECKPOINTS):
+            shutil.rmtree(self.private / name, ignore_errors=True)
         (self.private / FROZEN).unlink(missing_ok=True)
 
     @contextmanager
@@ -101,6 +119,18 @@ class Folder:
             _flush(path)
         staging.rename(self.path / (SIMULATION if simulation else PUBLIC))
         _flush(self.path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a private file that appears whole or not at all."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.touch(mode=0o600)
+    with draft.open("wb") as file:
+        yield file
+    _flush(draft)
+    draft.replace(path)
+    _flush(path.parent)
 
 
 def _flush(path: Path) -> None:

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
-from tallyveil.estimate.constraints import LevelRules, level_rules
-from tallyveil.estimate.margins import Margins
+from tallyveil.errors import InputError
+from tallyveil.estimate.constraints import level_rules
+from tallyveil.estimate.margins import Margins, too_hard
+from tallyveil.pipeline.link import Link, read_link
+from tallyveil.pipeline.stored import StoredMeasurements, read_measurements
 from tallyveil.planning.allocate import allocate
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.allocation import Allocation
@@ -19,34 +24,62 @@ from tallyveil.study.study import Study
 
 @dataclass(frozen=True)
 class Inputs:
-    study: Study
-    records: Records
-    exact: list[ExactCounts]
-    levels: list[LevelRules]
+    study: Study  # with the link's bounds among its rules
+    source: Records | StoredMeasurements
+    exact: list[ExactCounts]  # with the link's table
+    link: Link | None
 
     @cached_property
     def allocation(self) -> Allocation:
         return allocate(self.study)
 
+    @property
+    def records(self) -> Records:
+        assert isinstance(self.source, Records)
+        return self.source
+
     def under(self, planned: Study) -> "Inputs":
         """The same records, under a plan for the same study."""
-        truth = self.records.truth[planned.leaves_in(self.study)]
-        return _with_rules(planned, replace(self.records, truth=truth))
+        records = replace(self.records, truth=self.records.truth[planned.leaves_in(self.study)])
+        link = read_link(planned, self.link.folder if self.link else None, None)
+        return _with_rules(planned, records, exact_counts(planned, records.truth), link)
 
 
-def read_inputs(study: Study, records: "TableSource | None" = None) -> Inputs:
-    if study.settings.measure:
-        allocate(study)
+def read_inputs(
+    study: Study,
+    records: "TableSource | None" = None,
+    link: str | PathLike[str] | None = None,
+    scratch: Path | None = None,
+) -> Inputs:
+    """What is too large for memory goes in `scratch`, if there is one."""
     with study.document.at("privacy"):
         Budget.declared(study.settings.privacy)
-    return _with_rules(study, read_records(study, records))
+    if study.settings.measure:
+        allocate(study)
+    earlier = read_link(study, link, scratch)
+    if records is None and study.settings.measurements.file:
+        return _with_rules(study, *read_measurements(study, scratch), earlier)
+    read = read_records(study, records, scratch=scratch)
+    return _with_rules(study, read, exact_counts(study, read.truth), earlier)
 
 
-def _with_rules(study: Study, records: Records) -> Inputs:
-    exact = exact_counts(study, records.truth)
-    levels = level_rules(study, exact)
+def _with_rules(
+    study: Study, source: Records | StoredMeasurements, exact: list[ExactCounts], link: Link | None
+) -> Inputs:
+    deepest_exact = max((table.rule.depth for table in exact), default=0)
+    if link:
+        study, exact = link.binding(study), exact + link.same
+    levels, cells = level_rules(study, exact), np.flatnonzero(study.rules.possible)
+    # Records are proof that the rules can be kept. Rules from elsewhere need a solution to show it.
+    if link or not isinstance(source, Records):
+        with study.document.at("link" if link else "measurements"):
+            if not Margins(study.tree, levels, 0, reach=deepest_exact).is_solved(cells):
+                raise InputError(
+                    "no counts were found that keep this, the study's rules and its exact tables together. "
+                    "Are they all for the same population and the same areas?"
+                )
     for depth, rules in enumerate(levels):
-        if rules.needs_look_ahead:
-            with study.document.at("exact" if study.settings.exact else "bounds"):
-                Margins(study.tree, levels, depth).refuse_if_too_hard(np.flatnonzero(study.rules.possible))
-    return Inputs(study, records, exact, levels)
+        with study.document.at("exact" if study.settings.exact else "bounds"):
+            if rules.needs_look_ahead and not Margins(study.tree, levels, depth).is_solved(cells):
+                raise too_hard()
+    return Inputs(study, source, exact, link)

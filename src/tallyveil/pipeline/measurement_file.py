@@ -1,19 +1,32 @@
 """Every noisy measurement with its variance, as a folder of Parquet files that reads as one table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from tallyveil.arrays import Floats, Ints
 from tallyveil.errors import InputError
 from tallyveil.privacy.allocation import Allocation
-from tallyveil.study.measurements import Measurements
+from tallyveil.study.measurements import ExactCounts, Measurements
 from tallyveil.study.regroup import all_levels
+from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
 ROWS_A_PART = 2**20
 MAX_ROWS = 2_000_000_000
+
+
+class Block(NamedTuple):
+    """One table at some nodes of one level."""
+
+    depth: int
+    table: Table
+    positions: Ints  # within the level
+    counts: Ints  # [node, cell]
+    variances: Floats  # [node]
 
 
 def count_measurements(allocation: Allocation) -> int:
@@ -28,9 +41,15 @@ def count_measurements(allocation: Allocation) -> int:
 
 
 def write_measurements(
-    folder: Path, study: Study, measurements: Measurements, labels: dict[str, str], advance: Callable[[int], None]
+    folder: Path,
+    study: Study,
+    tables: Sequence[Table],
+    blocks: Iterable[Block],
+    labels: dict[str, str],
+    advance: Callable[[int], None] = lambda _: None,
 ) -> None:
-    variables = {variable.name: variable for table in measurements.tables for variable in table.variables}
+    """`tables` are those of the blocks."""
+    variables = {variable.name: variable for table in tables for variable in table.variables}
     types = {
         "measured_level": pl.Categorical(),
         **dict.fromkeys(all_levels(study.settings), pl.Categorical()),
@@ -40,38 +59,52 @@ def write_measurements(
         "noise_variance": pl.Float64(),
     }
     folder.mkdir()
-    for number, part in enumerate(_parts(study, measurements)):
+    for number, part in enumerate(_rows(study, block) for block in blocks):
         columns = (pl.col(name) if name in part else pl.lit(None, kind).alias(name) for name, kind in types.items())
         part.select(columns).write_parquet(folder / f"part-{number:05}.parquet", metadata=labels, statistics=False)
         advance(len(part))
 
 
-def _parts(study: Study, measurements: Measurements) -> Iterator[pl.DataFrame]:
-    tree, levels = study.tree, all_levels(study.settings)
-    for level in levels:
-        depth = tree.levels.index(level)
-        nodes, variances = tree.nodes(depth), measurements.variances(tree.nodes(depth))
-        areas = study.areas.select(levels[: levels.index(level) + 1])[tree.first_leaves[depth]].cast(pl.Categorical)
-        for number, table in enumerate(measurements.tables):
-            if np.isinf(variances[number]).all():
-                continue
-            cells = np.arange(table.size)
-            labels = [_compact(column) for column in table.labels(cells)]
-            batch = max(1, ROWS_A_PART // table.size)
-            for start in range(0, len(nodes), batch):
-                answers = measurements.read(nodes[start : start + batch], cells + measurements.queries.offsets[number])
-                area, cell = np.divmod(np.arange(answers.size, dtype=np.uint32), table.size)
-                yield (
-                    areas[start + area]
-                    .with_columns(
-                        *(column.gather(cell) for column in labels),
-                        measured_level=pl.lit(level, pl.Categorical),
-                        measured_table=pl.lit(table.name, pl.Categorical),
-                        noisy_count=answers.T.ravel(),
-                        noise_variance=variances[number, start + area],
-                    )
-                    .filter(pl.col("noise_variance").is_finite())
-                )
+def blocks_of(study: Study, measurements: Measurements, exact: Sequence[ExactCounts]) -> Iterator[Block]:
+    """Every measurement, and then the exact tables as measurements with no noise."""
+    for depth in range(len(study.tree.levels)):
+        nodes = study.tree.nodes(depth)
+        for number, (table, variances) in enumerate(
+            zip(measurements.tables, measurements.variances(nodes), strict=True)
+        ):
+            queries = np.arange(table.size) + measurements.queries.offsets[number]
+            for run in runs(len(nodes), table):
+                if len(measured := np.flatnonzero(np.isfinite(variances[run]))):
+                    answers = measurements.read(nodes[run], queries).T[measured]
+                    yield Block(depth, table, run.start + measured, answers, variances[run][measured])
+    for counts in exact:
+        depth, table, positions = counts.rule.depth, counts.rule.table, np.arange(counts.counts.shape[0])
+        for run in runs(len(positions), table):
+            yield Block(depth, table, positions[run], counts.counts[run].toarray(), np.zeros(len(positions[run])))
+
+
+def runs(nodes: int, table: Table) -> Iterator[slice]:
+    """Runs of nodes whose rows make a file of a handy size."""
+    step = max(1, ROWS_A_PART // table.size)
+    return (slice(start, min(start + step, nodes)) for start in range(0, nodes, step))
+
+
+def _rows(study: Study, block: Block) -> pl.DataFrame:
+    tree, table = study.tree, block.table
+    path = [level for level in all_levels(study.settings) if level in tree.levels[: block.depth + 1]]
+    leaves = tree.first_leaves[block.depth][block.positions]
+    area, cell = np.divmod(np.arange(block.counts.size, dtype=np.uint32), table.size)
+    return pl.DataFrame(
+        [
+            *(_compact(study.areas[level].gather(leaves)).gather(area) for level in path),
+            *(_compact(column).gather(cell) for column in table.labels(np.arange(table.size))),
+            pl.Series("noisy_count", block.counts.ravel()),
+            pl.Series("noise_variance", block.variances[area]),
+        ]
+    ).with_columns(
+        measured_level=pl.lit(tree.levels[block.depth], pl.Categorical),
+        measured_table=pl.lit(table.name, pl.Categorical),
+    )
 
 
 def _compact(column: pl.Series) -> pl.Series:

@@ -1,21 +1,32 @@
 """The files of a release. None of these functions is given the records."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import tomli_w
 
-from tallyveil.arrays import Floats, Histograms
-from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA, PAGE, STATEMENT, UNCERTAINTY
+from tallyveil.arrays import Histograms
+from tallyveil.estimate.tasks import Spreads
+from tallyveil.pipeline.layout import AREAS, COUNTS, MEASUREMENTS, MICRODATA, PAGE, STATEMENT, STUDY, UNCERTAINTY
 from tallyveil.report.pages import render_page
+from tallyveil.spill import slices
+from tallyveil.study.settings import PATHS
 from tallyveil.study.study import Study
 
 
-def write_counts(folder: Path, study: Study, counts: Histograms, labels: dict[str, str]) -> None:
-    study.as_frame(counts).write_parquet(folder / COUNTS, metadata=labels)
+def write_counts(folder: Path, study: Study, counts: Histograms, labels: dict[str, str], scratch: Path) -> None:
+    """One file, put together from pieces so that it is never all in memory."""
+    pieces = []
+    for first, part in slices(counts):
+        pieces.append(scratch / f"counts-{first}.parquet")
+        study.schema.frame(study.codes[first:], part).write_parquet(pieces[-1], metadata=labels)
+    if len(pieces) == 1:
+        pieces[0].replace(folder / COUNTS)
+    else:
+        pl.scan_parquet(pieces, glob=False).sink_parquet(folder / COUNTS, metadata=labels)
 
 
 def write_microdata(folder: Path, labels: dict[str, str]) -> None:
@@ -27,15 +38,19 @@ def write_microdata(folder: Path, labels: dict[str, str]) -> None:
 def write_study(folder: Path, study: Study) -> None:
     """Rebuilt from the parsed settings, since comments, file names and other columns may be confidential."""
     public = study.settings.as_written()
+    for name, key in PATHS:
+        public.get(name, {}).pop(key, None)
     public.pop("records", None)
     public["areas"]["file"] = AREAS
-    (folder / "study.toml").write_text(tomli_w.dumps(public), encoding="utf-8")
+    if (folder / MEASUREMENTS).exists():
+        public["measurements"] = {"file": MEASUREMENTS}
+    (folder / STUDY).write_text(tomli_w.dumps(public), encoding="utf-8")
     study.areas.write_parquet(folder / AREAS)
 
 
-def write_uncertainty(folder: Path, spreads: Mapping[int, Floats]) -> None:
-    """The spreads of the prior at each depth, which were fitted to the noisy measurements."""
-    model = {"spreads": {depth: values.tolist() for depth, values in spreads.items()}}
+def write_uncertainty(folder: Path, spreads: Sequence[Spreads]) -> None:
+    """For each task, the spreads of the prior at each depth, which were fitted to the noisy measurements."""
+    model = {"spreads": [{depth: values.tolist() for depth, values in task.items()} for task in spreads]}
     (folder / UNCERTAINTY).write_text(json.dumps(model), encoding="utf-8")
 
 

@@ -16,6 +16,7 @@ from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.settings import PATHS
 from tallyveil.study.study import Study, load_study
 
 
@@ -43,10 +44,10 @@ def plan(
     with progress_bar("Planning", None, progress):
         chosen = make_plan(loaded, population, pure=pure)
     settings = chosen.study.settings.as_written()
-    for section in (settings["areas"], settings.get("records", {})):
-        if "file" in section:
-            file = (loaded.document.folder / section["file"]).resolve()
-            section["file"] = str(file) if out is None else os.path.relpath(file, Path(out).resolve().parent)
+    for name, key in PATHS:
+        if key in (section := settings.get(name, {})):
+            file = (loaded.document.folder / section[key]).resolve()
+            section[key] = str(file) if out is None else os.path.relpath(file, Path(out).resolve().parent)
     if out is not None:
         try:
             Path(out).parent.mkdir(parents=True, exist_ok=True)
@@ -62,8 +63,10 @@ def plan(
 
 
 def _read_stand_in(study: Study, source: TableSource) -> Histograms:
-    own = study.document.folder / (study.settings.records.file or "")
-    if isinstance(source, str | PathLike) and own.is_file() and Path(source).exists() and own.samefile(source):
+    file = study.settings.records.file
+    given = Path(source).resolve() if isinstance(source, str | PathLike) and Path(source).exists() else None
+    own = study.document.folder / file if file else None
+    if given and own and own.exists() and (own.samefile(given) or given.is_relative_to(own.resolve())):
         raise InputError(
             "The stand-in is the confidential records. A plan tuned on them would lie outside the guarantee."
         )

@@ -2,25 +2,33 @@
 
 import hashlib
 import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tallyveil.arrays import Histograms
 from tallyveil.errors import InputError
 from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
+from tallyveil.pipeline.layout import COUNTS
 from tallyveil.planning.planner import planned
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key
 from tallyveil.privacy.sampler import SAMPLER_VERSION
-from tallyveil.records.identity import marks
+from tallyveil.records.identity import digest_of_files, marks
+from tallyveil.records.read import Records
+from tallyveil.spill import slices
+from tallyveil.study.settings import PATHS
 from tallyveil.study.study import Study, load_document
 
 
-def spend(inputs: Inputs, folder: Folder, ledger: Ledger, *, again: bool) -> tuple[bytes, list[Charge]]:
+def spend(
+    inputs: Inputs, digests: dict[str, str], folder: Folder, ledger: Ledger, *, again: bool
+) -> tuple[bytes, list[Charge]]:
     """The key, and all the data set's charges. An unfinished release gets its own key back, at no new cost."""
-    digests, resuming = _digests(inputs), folder.is_unfinished
+    resuming = folder.is_unfinished
     frozen = folder.thaw() if resuming else Frozen(uuid.uuid4().hex, fresh_key().hex(), digests, _plan(inputs.study))
     if changed := [part for part in digests if frozen.digests.get(part) != digests[part]]:
         raise InputError(
@@ -53,14 +61,26 @@ def _plan(study: Study) -> dict[str, Any]:
     return {name: section for name, section in study.settings.as_written().items() if name in ("measure", "regroup")}
 
 
-def _digests(inputs: Inputs) -> dict[str, str]:
-    study, allocation, truth = inputs.study, inputs.allocation, inputs.records.truth.sorted_indices()
-    tables = [table.name for table in allocation.tables]
-    parts = {
-        "study": [study.settings.model_dump_json(exclude={"areas": {"file"}, "records": {"file"}}).encode()],
-        "areas": [study.areas.write_csv().encode()],
-        "records": [np.asarray(part, "<i8").tobytes() for part in (truth.indptr, truth.indices, truth.data)],
+def digests_of(inputs: Inputs) -> dict[str, str]:
+    """Of all that the counts depend on, apart from the key and the estimator."""
+    study, allocation, source = inputs.study, inputs.allocation, inputs.source
+    tables, elsewhere = [table.name for table in allocation.tables], {name: {key} for name, key in PATHS}
+    parts: dict[str, Iterable[bytes]] = {
+        "study": [study.settings.model_dump_json(exclude=elsewhere).encode()],
+        "areas": (part.write_csv().encode() for part in study.areas.iter_slices(2**18)),
+        "records": _bytes_of(source.truth) if isinstance(source, Records) else [source.digest.encode()],
+        "earlier release": [digest_of_files([inputs.link.folder / COUNTS]).encode()] if inputs.link else [],
         "noise scales": [repr((tables, allocation.noises())).encode(), allocation.profile_of_node.tobytes()],
         "sampler": [str(SAMPLER_VERSION).encode()],
     }
-    return {name: hashlib.sha256(b"".join(pieces)).hexdigest() for name, pieces in parts.items()}
+    digests = {name: hashlib.sha256() for name in parts}
+    for name, pieces in parts.items():
+        for piece in pieces:
+            digests[name].update(piece)
+    return {name: digest.hexdigest() for name, digest in digests.items()}
+
+
+def _bytes_of(truth: Histograms) -> Iterator[bytes]:
+    for _, part in slices(truth):
+        part.sort_indices()
+        yield from (np.asarray(values, "<i8").tobytes() for values in (part.indptr, part.indices, part.data))

@@ -1,4 +1,4 @@
-"""The privacy statement. It is made from public inputs and the ledger, never from the records."""
+"""The privacy statement. It is made from public inputs, the released counts and the ledger, never from the records."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -6,9 +6,13 @@ from importlib.metadata import version
 from typing import Any
 
 from tallyveil import __version__
+from tallyveil.arrays import Histograms
 from tallyveil.pipeline.budget import describe_budget
+from tallyveil.pipeline.inputs import Inputs
 from tallyveil.pipeline.layout import RELEASE_FORMAT, SIMULATION_NOTICE
-from tallyveil.privacy.accounting import compose
+from tallyveil.pipeline.link import Link
+from tallyveil.pipeline.stored import StoredMeasurements
+from tallyveil.privacy.accounting import Budget, compose
 from tallyveil.privacy.allocation import Allocation
 from tallyveil.privacy.ledger import Charge
 from tallyveil.privacy.sampler import SAMPLER_VERSION
@@ -16,34 +20,39 @@ from tallyveil.study.rules import describe_bound, describe_where
 from tallyveil.study.study import Study
 
 NOT_THE_TRUTH = (
-    "No count is the true one unless it is listed as exact. A count of 1 need not be a real person, "
-    "and a count of 0 need not mean that nobody is there."
+    "No count is the true one unless it is listed as exact. A count of 1 need not be a real {}, "
+    "and a count of 0 need not mean that there is none."
 )
 BIAS = {
     "bayes": "The estimator leans on what similar areas are like, as learned from the noisy tables. Where the noise is "
     "large beside a count, the count shows what is typical more than what was there.",
     "least-squares": "The estimator tends to overstate small counts and to understate large ones.",
-    "topdown": "The estimator is a re-implementation of the US Census Bureau's 2020 TopDown. Like the original, it "
+    "topdown": "The estimator is a re-implementation of the US Census Bureau's TopDown. Like the original, it "
     "tends to overstate small counts and to understate large ones, and areas that cut across the hierarchy "
     "have larger errors than those on it.",
 }
 
 
 def make_statement(
-    study: Study, allocation: Allocation, estimator: str, seed: int | None, charges: Sequence[Charge]
+    inputs: Inputs, counts: Histograms, estimator: str, seed: int | None, charges: Sequence[Charge], *, simulation: bool
 ) -> dict[str, Any]:
-    tree, settings = study.tree, study.settings
+    """`counts` are the released ones."""
+    study, allocation = inputs.study, inputs.allocation
+    tree, settings, units = study.tree, study.settings, study.settings.privacy.units
     total = compose([charge.budget for charge in charges]).guarantee() if charges else None
     return {
         "format": RELEASE_FORMAT,
         "title": settings.title,
         "date": datetime.now(UTC).date().isoformat(),
-        "simulation": seed is not None,
+        "simulation": simulation,
         "seed": seed,
-        "notice": None if seed is None else SIMULATION_NOTICE,
+        "notice": SIMULATION_NOTICE if simulation else None,
         "estimator": estimator,
+        "stored_measurements": isinstance(inputs.source, StoredMeasurements),
+        "unit": {"one": settings.privacy.unit, "many": units},
         **describe_budget(study, allocation),
         "dataset": total and {"releases": len(charges), "total": total},
+        "link": inputs.link and _link(study, allocation.budget, inputs.link),
         "exact": [
             {"level": tree.levels[rule.depth], "areas": len(tree.nodes(rule.depth)), "table": rule.table.name}
             for rule in study.rules.exact
@@ -53,17 +62,42 @@ def make_statement(
             "areas": tree.leaves,
             "columns": study.areas.drop(settings.regroup).columns,
             "attributes": list(settings.attributes),
-            "impossible": [describe_where(rule.where) for rule in settings.impossible],
-            "bounds": [describe_bound(rule) for rule in settings.bounds],
+            "impossible": [describe_where(rule.where, units) for rule in settings.impossible],
+            "bounds": [describe_bound(rule, units) for rule in settings.bounds],
+        },
+        "soft_bounds": {
+            "rules": len(study.rules.soft),
+            "misses": sum(len(bound.broken_in(counts)) for bound in study.rules.soft),
         },
         "added_levels": {name: rule.model_dump() for name, rule in settings.regroup.items()},
         "passed_on": [level for level, part in settings.measure.items() if part.pass_on],
-        "cautions": [NOT_THE_TRUTH, BIAS[estimator], *unmeasured(study, allocation)],
+        "cautions": [NOT_THE_TRUTH.format(settings.privacy.unit), BIAS[estimator], *unmeasured(study, allocation)],
         "versions": {
             "tallyveil": __version__,
             "sampler": str(SAMPLER_VERSION),
             **{library: version(library) for library in ("cryptography", "numba", "numpy", "scipy")},
         },
+    }
+
+
+def _link(study: Study, own: Budget, link: Link) -> dict[str, Any]:
+    """These counts repeat what the earlier release says, so they carry its budget too, and any that it carried."""
+    earlier, settings = link.statement, study.settings.link
+    behind = earlier["link"]["total"] if earlier.get("link") else earlier if "definition" in earlier else None
+    guarantee = behind and Budget.of_guarantee(behind)
+    return {
+        "title": earlier["title"],
+        "date": earlier["date"],
+        "same": settings.same,
+        "bounds": [
+            {
+                "count": describe_where(rule.where, study.settings.privacy.units),
+                "per": describe_where(rule.per, earlier["unit"]["many"]),
+            }
+            for rule in settings.bounds
+        ],
+        "earlier": guarantee and guarantee.guarantee(),
+        "total": guarantee and compose([guarantee, own]).guarantee(),
     }
 
 

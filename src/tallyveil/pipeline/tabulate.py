@@ -1,16 +1,15 @@
 """Tables from a finished release. They use only what was released, so they cost no privacy."""
 
-import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Ints, histograms
 from tallyveil.errors import InputError
-from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA, PUBLIC, RELEASE_FORMAT, SIMULATION, STATEMENT
+from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA
+from tallyveil.pipeline.released import open_release
 from tallyveil.report.files import write_table
 from tallyveil.study.reader import TableSource, read_table
 from tallyveil.study.references import RESERVED, require_among
@@ -39,7 +38,7 @@ def tabulate(
     """
     if interval is not None and not 0.5 <= interval <= 0.99:
         raise InputError(f"The interval is {interval:g}. It must be from 0.5 to 0.99, such as 0.9.")
-    folder, statement = _open(Path(release))
+    folder, statement = open_release(Path(release))
     if out is not None and Path(out).resolve() in ((folder / name).resolve() for name in (COUNTS, AREAS, MICRODATA)):
         raise InputError(f"{out} is part of the release. Choose another name.")
     study = load_study(folder)
@@ -69,21 +68,6 @@ def tabulate(
     return result
 
 
-def _open(path: Path) -> tuple[Path, dict[str, Any]]:
-    """The folder of the released files, and its statement."""
-    found = [folder for folder in (path / PUBLIC, path / SIMULATION, path) if (folder / STATEMENT).is_file()]
-    if not found or not (found[0] / COUNTS).is_file():
-        raise InputError(f"{path} is not a finished release: it lacks {STATEMENT} or {COUNTS}.")
-    try:
-        statement = json.loads((found[0] / STATEMENT).read_bytes())
-        version = statement["format"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{found[0] / STATEMENT} is damaged.") from None
-    if version != RELEASE_FORMAT:
-        raise InputError(f"{path} is a release in format {version}. Upgrade tallyveil to read it.")
-    return found[0], statement
-
-
 def _members(study: Study, kind: str | None) -> pl.DataFrame:
     """The columns that name each leaf's area."""
     levels, overlays = study.settings.areas.levels, study.settings.areas.overlays
@@ -107,7 +91,7 @@ def _own_members(study: Study, table: Table, source: TableSource, kind: str | No
     if kind in RESERVED | table.crossed | {finest}:
         raise InputError(f'"{kind}" already names a column of the table. Give your areas another name.')
     sheet = read_table(source, [finest, kind], "areas")
-    sheet.areas(finest, study.codes)
+    sheet.areas(finest, study.index)
     if sheet.frame[kind].is_null().all():
         raise InputError(f"{sheet.name} puts no {finest} in any {kind}.")
     return study.codes.replace_strict(sheet.unique(finest), sheet.spelled_one_way(kind), default=None).to_frame(kind)

@@ -5,16 +5,16 @@ draw from the posterior, under the prior that was fitted to the real measurement
 released again with new noise, and the difference is one *replicate* of the release's error.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from tallyveil.arrays import Floats, Histograms
+from tallyveil.arrays import Histograms
 from tallyveil.cores import cores
 from tallyveil.estimate.bayes import PosteriorDraw
-from tallyveil.estimate.estimator import Estimator
 from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.estimate.tasks import Spreads
 from tallyveil.planning.simulation import simulate
-from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
 FEWEST, MOST = 6, 40
@@ -26,22 +26,13 @@ def replicate_count(counts: Histograms) -> int:
 
 
 def replicates(
-    study: Study, counts: Histograms, estimator: str, spreads: Mapping[int, Floats], advance: Callable[[int], None]
+    study: Study, counts: Histograms, estimator: str, spreads: Sequence[Spreads], advance: Callable[[int], None]
 ) -> list[tuple[Histograms, Histograms]]:
     """Pairs of a plausible population and its release, which are the same every time."""
 
-    def with_spreads(made: Estimator) -> Estimator:
-        made.spreads.update(spreads)
-        return made
-
     def replicate(number: int) -> tuple[Histograms, Histograms]:
-        def draw(study: Study, tables: Sequence[Table]) -> Estimator:
-            return with_spreads(PosteriorDraw(study, tables, number))
-
-        population = simulate(study, counts, draw, 2 * number)
-        release = simulate(
-            study, population, lambda *given: with_spreads(ESTIMATORS[estimator](*given)), 2 * number + 1
-        )
+        population = simulate(study, counts, partial(PosteriorDraw, seed=number), 2 * number, spreads)
+        release = simulate(study, population, ESTIMATORS[estimator], 2 * number + 1, spreads)
         advance(1)
         return population, release
 

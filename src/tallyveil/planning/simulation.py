@@ -1,27 +1,27 @@
 """Releases of a population that is not confidential, to see what errors to expect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tallyveil.arrays import Floats, Histograms, membership
-from tallyveil.estimate.constraints import level_rules
-from tallyveil.estimate.estimator import Estimator
-from tallyveil.estimate.sweep import estimate
+from tallyveil.estimate.tasks import MakeEstimator, Spreads, estimate, top_task
 from tallyveil.planning.allocate import allocate
 from tallyveil.planning.goals import Goal
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.study.exact import exact_counts
-from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
 
 def simulate(
-    study: Study, truth: Histograms, estimator: Callable[[Study, Sequence[Table]], Estimator], seed: int
+    study: Study, truth: Histograms, estimator: MakeEstimator, seed: int, spreads: Sequence[Spreads] = ()
 ) -> Histograms:
+    """A link to an earlier release is left out, since this population need not agree with it."""
+    study = replace(study, rules=replace(study.rules, linked=()))
     noisy = NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
-    return estimate(study, noisy, level_rules(study, exact_counts(study, truth)), estimator(study, noisy.tables))
+    return estimate(top_task(study, noisy, exact_counts(study, truth), estimator), spreads)
 
 
 def mean_errors(study: Study, gaps: Histograms, goals: Sequence[Goal]) -> Floats:

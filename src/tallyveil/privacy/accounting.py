@@ -1,7 +1,7 @@
 """Budgets: the noise that they buy, how they add up, and what they guarantee."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal
@@ -32,6 +32,13 @@ class Budget:
         if privacy.delta is None:
             return cls("epsilon", privacy.epsilon, privacy.neighbours)
         return cls("rho", rho_for(privacy.epsilon, privacy.delta), privacy.neighbours, privacy.delta)
+
+    @classmethod
+    def of_guarantee(cls, guarantee: Mapping[str, Any]) -> "Budget":
+        """The reverse of `guarantee`, to a float's precision."""
+        if guarantee["definition"] == "pure":
+            return cls("epsilon", Fraction(str(guarantee["epsilon"])), guarantee["neighbours"])
+        return cls("rho", Fraction(str(guarantee["rho"])), guarantee["neighbours"], Fraction(str(guarantee["delta"])))
 
     def part(self, share: Fraction) -> "Budget":
         return replace(self, amount=self.amount * share)

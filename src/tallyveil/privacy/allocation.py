@@ -1,6 +1,6 @@
 """How a budget is shared among nodes and tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -37,6 +37,10 @@ class Allocation:
             for table, noise in zip(self.tables, profile, strict=True):
                 if noise and noise.variance > MAX_VARIANCE:
                     raise InputError(f'the budget for "{table.name}" is too small to measure anything. Raise it.')
+
+    def part(self, leaves: range) -> "Allocation":
+        profiles = self.profile_of_node[self.tree.nodes_of_part(leaves)]
+        return replace(self, tree=self.tree.part(leaves), profile_of_node=profiles)
 
     def noises(self) -> list[list[Noise | None]]:
         """As [profile][table], with None where nothing is measured."""

@@ -5,6 +5,7 @@ return. A tie with a threshold, the tail and a doubtful trial all go to `Sampler
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +20,13 @@ GUIDE_BITS = 12
 UNDECIDED = -(2**63)
 NO_NOISE = -1
 
+_sampler = lru_cache(256)(Sampler)  # a table is slow to certify, and every part of a study needs the same ones
+
 
 class BulkSampler:
     def __init__(self, noises: Sequence[Noise], randomness: Randomness) -> None:
         self._randomness = randomness
-        self._samplers = [Sampler(noise) for noise in noises]
+        self._samplers = list(map(_sampler, noises))
         tables = [sampler.thresholds() for sampler in self._samplers]
         starts = np.cumsum([0, *map(len, tables)])
         prefixes = np.arange(2**GUIDE_BITS) << BITS - GUIDE_BITS

@@ -1,5 +1,7 @@
 """The only place where true counts and noise meet."""
 
+from functools import cached_property
+
 import numpy as np
 
 from tallyveil.arrays import Floats, Histograms, Ints
@@ -19,23 +21,39 @@ class NoisyMeasurements:
 
     def __init__(self, truth: Histograms, schema: Schema, allocation: Allocation, key: bytes) -> None:
         self.tables = allocation.tables
-        self.queries = Queries.of_tables(schema, self.tables)
-        self._truth = Counts.of(allocation.tree.sum_upward(truth))
-        self._profile_of_node = allocation.profile_of_node
+        self._truth, self._schema, self._allocation, self._key = truth, schema, allocation, key
+        self._counts, self._tree = Counts.of(truth), allocation.tree
         profiles = allocation.noises()
-        noises = list(dict.fromkeys(noise for profile in profiles for noise in profile if noise))
-        self._sampler = BulkSampler(noises, Randomness(key))
-        numbers = [[noises.index(noise) if noise else NO_NOISE for noise in profile] for profile in profiles]
+        self._noises = list(dict.fromkeys(noise for profile in profiles for noise in profile if noise))
+        numbers = [[self._noises.index(noise) if noise else NO_NOISE for noise in profile] for profile in profiles]
         self._noise_number = np.array(numbers, np.int64).T  # [table, profile]
-        self._variance = np.array([*(noise.variance for noise in noises), np.inf])[self._noise_number]
+        self._variance = np.array([*(noise.variance for noise in self._noises), np.inf])[self._noise_number]
+
+    @cached_property
+    def queries(self) -> Queries:
+        return Queries.of_tables(self._schema, self.tables)
 
     def variances(self, nodes: range) -> Floats:
-        return self._variance.take(self._profile_of_node[nodes.start : nodes.stop], axis=1)
+        return self._variance.take(self._profiles(nodes), axis=1)
 
     def read(self, nodes: range, queries: Ints) -> Ints:
-        choice = self._noise_number.take(self._profile_of_node[nodes.start : nodes.stop], axis=1)
+        # A part holds only some of the people of the nodes above it. Their noise on that count would be a second use.
+        if nodes.start < self._tree.first_whole:
+            raise AssertionError("A part cannot answer for a node that reaches beyond it.")
+        choice = self._noise_number.take(self._profiles(nodes), axis=1)
         tables = self.queries.grouping_of(queries)
-        answers = self.queries.answer(self._truth, nodes, queries)
-        answers += self._sampler.draw(nodes, queries, tables, choice)
+        answers = self.queries.answer(self._counts, self._tree.edges(nodes, self._tree.finest), queries)
+        answers += self._sampler.draw(self._tree.addresses(nodes), queries, tables, choice)
         answers *= (choice != NO_NOISE)[tables]  # a table with no budget has no noise, and must show nothing
         return answers
+
+    def part(self, leaves: range) -> "NoisyMeasurements":
+        truth = self._truth[leaves.start : leaves.stop]
+        return NoisyMeasurements(truth, self._schema, self._allocation.part(leaves), self._key)
+
+    @cached_property
+    def _sampler(self) -> BulkSampler:
+        return BulkSampler(self._noises, Randomness(self._key))
+
+    def _profiles(self, nodes: range) -> Ints:
+        return self._allocation.profile_of_node[nodes.start : nodes.stop]

@@ -1,5 +1,8 @@
 """Records that break a declared rule, and rules that no records could keep."""
 
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -11,31 +14,44 @@ from tallyveil.study.sheet import Sheet
 from tallyveil.study.study import Study
 
 
-def refuse_impossible(study: Study, sheet: Sheet, cells: Ints, counts: Ints) -> None:
+class Batch(NamedTuple):
+    """Some rows of the records, with the leaf, the cell and the count of each."""
+
+    sheet: Sheet
+    leaves: Ints
+    cells: Ints
+    counts: Ints
+
+
+def refuse_impossible(study: Study, batch: Batch) -> None:
     def cause(row: int) -> str:
         rules = enumerate(study.settings.impossible)
-        number, rule = next((at, rule) for at, rule in rules if study.schema.where(rule.where)[cells[row]])
-        return f"there can be no {describe_where(rule.where)}, says {study.document.place('impossible', number)}."
+        number, rule = next((at, rule) for at, rule in rules if study.schema.where(rule.where)[batch.cells[row]])
+        nobody = describe_where(rule.where, study.settings.privacy.units)
+        return f"there can be no {nobody}, says {study.document.place('impossible', number)}."
 
-    sheet.refuse(~study.rules.possible[cells] & (counts > 0), cause)
+    batch.sheet.refuse(~study.rules.possible[batch.cells] & (batch.counts > 0), cause)
 
 
-def refuse_broken_bounds(
-    study: Study, truth: Histograms, sheet: Sheet, leaves: Ints, cells: Ints, counts: Ints
-) -> None:
+def refuse_broken_bounds(study: Study, truth: Histograms, read_again: Callable[[], Iterator[Batch]]) -> None:
     for number, (bound, rule) in enumerate(zip(study.rules.bounds, study.settings.bounds, strict=True)):
         broken = bound.broken_in(truth)
         if not len(broken):
             continue
         leaf = int(broken[0])
         _refuse_contradiction(study, leaf)
-        rows = np.flatnonzero((leaves == leaf) & bound.cells[cells] & (counts > 0))
+        for sheet, leaves, cells, counts in read_again():
+            rows = np.flatnonzero((leaves == leaf) & bound.cells[cells] & (counts > 0))
+            place = sheet.place(rows[0]) if len(rows) else sheet.name.partition("/")[0]
+            if len(rows):
+                break
+        count = (truth[leaf : leaf + 1] @ bound.cells.astype(np.int64)).item()
         per = f", and its {rule.per} is {study.areas[rule.per][leaf]}" if rule.per else ""
         others = f"\nThe same rule is broken in {len(broken) - 1:,} more of the areas." if len(broken) > 1 else ""
         raise InputError(
-            f'{sheet.place(rows[0]) if len(rows) else sheet.name}: {study.codes.name} "{study.codes[leaf]}" has a '
-            f"count of {counts[rows].sum():,}{per}. But {study.document.place('bounds', number)} says that "
-            f"{describe_bound(rule)}.{others}"
+            f'{place}: {study.codes.name} "{study.codes[leaf]}" has a count of {count:,}{per}. '
+            f"But {study.document.place('bounds', number)} says that "
+            f"{describe_bound(rule, study.settings.privacy.units)}.{others}"
         )
 
 
@@ -54,7 +70,8 @@ def _refuse_contradiction(study: Study, leaf: int) -> None:
     for number in range(len(bounds)):
         if (others := [other for other in guilty if other != number]) and contradict(others):
             guilty = others
-    rules = (f"{study.document.place('bounds', at)}: {describe_bound(study.settings.bounds[at])}." for at in guilty)
+    described = [describe_bound(rule, study.settings.privacy.units) for rule in study.settings.bounds]
+    rules = (f"{study.document.place('bounds', at)}: {described[at]}." for at in guilty)
     raise InputError(
         f'These rules contradict each other in {study.codes.name} "{study.codes[leaf]}":\n' + "\n".join(rules)
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +16,17 @@ def marks(study: Study, records: Records) -> list[str]:
     found = [f"people:{_people_digest(study, records)}"]
     if name := study.settings.records.dataset or study.settings.title:
         found.append(f"name:{' '.join(name.casefold().split())}")
-    if records.file:
-        with records.file.open("rb") as file:
-            found.append(f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}")
+    if records.files:
+        found.append(f"file:{digest_of_files(records.files)}")
     return found
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def _people_digest(study: Study, records: Records) -> str:
@@ -26,12 +34,11 @@ def _people_digest(study: Study, records: Records) -> str:
 
     It need not resist forgery: a collision could only charge two data sets as one.
     """
-    truth = records.truth.tocoo()
-    product = _hashes(study.codes)[truth.row]
-    values = np.unravel_index(truth.col, study.schema.detailed.shape)
-    for attribute, value in zip(study.schema.attributes, values, strict=True):
-        product *= _hashes(f"{attribute.name}={label}" for label in attribute.labels)[value]
-    return f"{(product * truth.data.astype(np.uint64)).sum():016x}"
+    of_cell = np.ones(1, np.uint64)
+    for attribute in study.schema.attributes:
+        of_cell = np.outer(of_cell, _hashes(f"{attribute.name}={label}" for label in attribute.labels)).ravel()
+    of_leaf = records.truth @ of_cell.view(np.int64)  # these sums wrap around, which is what is wanted
+    return f"{(of_leaf.view(np.uint64) * _hashes(study.codes)).sum():016x}"
 
 
 def _hashes(texts: Iterable[str]) -> NDArray[np.uint64]:

@@ -1,5 +1,7 @@
 """Saving a table for people to open."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -9,6 +11,17 @@ from tallyveil.errors import InputError
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+
+
+@contextmanager
+def full_disk_as_os_error() -> Iterator[None]:
+    """Polars reports some failures to write as errors of its own."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        if "os error" not in str(error):
+            raise
+        raise OSError(str(error)) from None
 
 
 def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:

@@ -40,9 +40,9 @@ class Queries:
     def grouping_of(self, queries: Ints) -> Ints:
         return self.offsets[1:].searchsorted(queries, side="right")
 
-    def answer(self, counts: "Counts", nodes: range, queries: Ints) -> Ints:
-        """The nodes' answers to distinct queries, as [query, node]."""
-        return _answer(self._of_cell, self.size, *counts, nodes.start, len(nodes), queries)
+    def answer(self, counts: "Counts", edges: Ints, queries: Ints) -> Ints:
+        """The answers to distinct queries as [query, node], where a node sums the rows between two edges."""
+        return _answer(self._of_cell, self.size, counts.starts[edges], counts.cells, counts.counts, queries)
 
 
 class Counts(NamedTuple):
@@ -81,22 +81,13 @@ def _distinct_queries(of_cell: NDArray[np.int32], size: int, cells: Ints) -> tup
 
 
 @kernel
-def _answer(
-    of_cell: NDArray[np.int32],
-    size: int,
-    starts: Ints,
-    cells: Ints,
-    counts: Ints,
-    first: int,
-    nodes: int,
-    queries: Ints,
-) -> Ints:
+def _answer(of_cell: NDArray[np.int32], size: int, starts: Ints, cells: Ints, counts: Ints, queries: Ints) -> Ints:
     row_of = np.empty(size, np.int32)
     for row in range(len(queries)):
         row_of[queries[row]] = row
-    answers = np.zeros((len(queries), nodes), np.int64)
-    for node in range(nodes):
-        for entry in range(starts[first + node], starts[first + node + 1]):
+    answers = np.zeros((len(queries), len(starts) - 1), np.int64)
+    for node in range(len(starts) - 1):
+        for entry in range(starts[node], starts[node + 1]):
             for grouping in range(of_cell.shape[1]):
                 query = of_cell[cells[entry], grouping]
                 row = row_of[query]

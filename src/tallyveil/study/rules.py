@@ -1,6 +1,6 @@
 """What every release must satisfy: exact tables, impossible cells and bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,11 @@ class Bound:
     cells: Bools
     lower: Floats
     upper: Floats
+    soft: bool = False
+
+    def part(self, leaves: range) -> "Bound":
+        span = slice(leaves.start, leaves.stop)
+        return replace(self, lower=self.lower[span], upper=self.upper[span])
 
     def broken_in(self, leaves: Histograms) -> Ints:
         count = leaves @ self.cells.astype(np.int64)
@@ -35,7 +40,20 @@ class Bound:
 class Rules:
     exact: tuple[Exact, ...]
     possible: Bools
-    bounds: tuple[Bound, ...]
+    bounds: tuple[Bound, ...]  # as the study lists them
+    linked: tuple[Bound, ...] = ()  # from an earlier release, which the records need not keep
+
+    @property
+    def hard(self) -> list[Bound]:
+        return [bound for bound in self.bounds + self.linked if not bound.soft]
+
+    @property
+    def soft(self) -> list[Bound]:
+        return [bound for bound in self.bounds if bound.soft]
+
+    def part(self, leaves: range) -> "Rules":
+        bounds, linked = (tuple(bound.part(leaves) for bound in kind) for kind in (self.bounds, self.linked))
+        return replace(self, bounds=bounds, linked=linked)
 
     def bound_classes(self) -> tuple[Ints, Bools]:
         """Group the possible cells by the bounds on them: each one's class, and which [bound, class] go together."""
@@ -61,12 +79,12 @@ def make_bound(rule: BoundSettings, schema: Schema, possible: Bools, areas: pl.D
     if rule.min and per.any() and not cells.any():
         raise InputError("the rules contradict each other: this bound needs people where [[impossible]] allows none.")
     upper = np.where(per > 0, np.inf, 0.0) if rule.max is None else per * rule.max
-    return Bound(cells, per * rule.min, upper)
+    return Bound(cells, per * rule.min, upper, rule.soft)
 
 
-def describe_where(condition: Where) -> str:
+def describe_where(condition: Where, units: str) -> str:
     clauses = (f"{name} is {_describe_values(values)}" for name, values in condition.items())
-    return "people whose " + " and ".join(clauses) if condition else "people"
+    return f"{units} whose " + " and ".join(clauses) if condition else units
 
 
 def _describe_values(values: list[str | int]) -> str:
@@ -77,7 +95,7 @@ def _describe_values(values: list[str | int]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def describe_bound(rule: BoundSettings) -> str:
+def describe_bound(rule: BoundSettings, units: str) -> str:
     def times(multiple: int | None) -> str:
         return str(multiple) if not rule.per else rule.per if multiple == 1 else f"{multiple} times {rule.per}"
 
@@ -86,4 +104,4 @@ def describe_bound(rule: BoundSettings) -> str:
         parts.append(f"at most {times(rule.max)}")
     elif rule.per:
         parts.append(f"0 where {rule.per} is 0")
-    return f"the count of {describe_where(rule.where)} is {', and '.join(parts) or 'not limited'}"
+    return f"the count of {describe_where(rule.where, units)} is {', and '.join(parts) or 'not limited'}"

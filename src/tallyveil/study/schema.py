@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Ints
+from tallyveil.arrays import Bools, Histograms, Ints
 from tallyveil.errors import InputError, suggestion
 from tallyveil.study.settings import MAX_CELLS, RecodeSettings, Where
 
@@ -108,6 +108,12 @@ class Schema:
             group = group * len(variable.labels) + self._along_axis(variable)
         return np.broadcast_to(group, self.detailed.shape).flatten()
 
+    def frame(self, codes: pl.Series, counts: Histograms) -> pl.DataFrame:
+        """The non-zero cells, as the row's code, each attribute's value and `count`."""
+        entries = counts.sorted_indices().tocoo()
+        labels = self.detailed.labels(entries.col.astype(np.int64))
+        return pl.DataFrame([codes.gather(entries.row), *labels, pl.Series("count", entries.data)])
+
     def where(self, condition: Where) -> Bools:
         """Which cells meet the condition."""
         meets = np.ones(self.detailed.shape, bool)
@@ -140,7 +146,9 @@ def crossed(groupings: Sequence[Ints]) -> Ints:
     """The coarsest grouping that refines them all, numbered from 0 with no gaps."""
     group = np.zeros_like(groupings[0])
     for other in groupings:
-        group = np.unique(group * (other.max() + 1) + other, return_inverse=True)[1]
+        pair = group * (other.max() + 1) + other
+        is_dense = pair.max() < 8 * len(pair)  # and so quicker to count than to sort
+        group = (np.cumsum(np.bincount(pair) > 0) - 1)[pair] if is_dense else np.unique(pair, return_inverse=True)[1]
     return group
 
 

@@ -20,6 +20,7 @@ from tallyveil.study.document import Document
 
 STUDY_FORMAT = 1
 MAX_CELLS = 20_000_000
+PATHS = (("areas", "file"), ("records", "file"), ("measurements", "file"), ("link", "release"))
 
 
 def _fraction(given: object) -> Fraction:

@@ -9,6 +9,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import InputError, suggestion
+from tallyveil.study.codes import CodeIndex
 
 MAX_COUNT = 10**10
 
@@ -114,13 +115,13 @@ class Sheet:
         )
         return positions
 
-    def areas(self, column: str, codes: pl.Series) -> Ints:
+    def areas(self, column: str, index: CodeIndex) -> Ints:
         """The position of each row's area among the public codes."""
         text = self.filled(column)
-        positions = _look_up(text, codes, np.arange(len(codes)))
+        positions = index.positions(text)
         self.refuse(
             positions < 0,
-            lambda row: f'{column} "{text[row]}" is not in the list of areas.{_code_hint(text[row], codes)}',
+            lambda row: f'{column} "{text[row]}" is not in the list of areas.{_code_hint(text[row], index.codes)}',
         )
         return positions
 

@@ -1,6 +1,7 @@
 """A study, loaded and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import polars as pl
 from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
 from tallyveil.study.areas import number_columns, read_areas
+from tallyveil.study.codes import CodeIndex
 from tallyveil.study.document import Document, StudySource, open_document
+from tallyveil.study.extend import preset_file
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import check_names, check_references, require_among
 from tallyveil.study.regroup import all_levels, regrouped
@@ -33,11 +36,20 @@ class Study:
         """The leaves' codes, named as the finest level."""
         return self.areas[self.settings.areas.levels[-1]]
 
+    @cached_property
+    def index(self) -> CodeIndex:
+        return CodeIndex(self.codes)
+
     @property
     def declared_levels(self) -> list[str]:
         """For each depth, the user's level that it is or that it groups. The implied root goes with the first."""
         declared, levels = self.settings.areas.levels, self.tree.levels
         return [next(name for name in levels[depth:] if name in declared) for depth in range(len(levels))]
+
+    def part(self, leaves: range) -> "Study":
+        """What an estimator needs of these leaves. The areas keep their numbers but not their codes."""
+        areas = self.areas.select(number_columns(self.settings))[leaves.start : leaves.stop]
+        return replace(self, areas=areas, tree=self.tree.part(leaves), rules=self.rules.part(leaves))
 
     def members(self, kind: str) -> Histograms:
         """A row for each area of a level or an overlay, with a 1 for each of its leaves."""
@@ -49,22 +61,19 @@ class Study:
 
     def leaves_in(self, other: "Study") -> Ints:
         """Each leaf's position in a study with the same areas in another order."""
-        return other.codes.arg_sort().gather(self.codes.rank("ordinal") - 1).to_numpy().astype(np.int64)
+        return other.index.positions(self.codes)
 
-    def exposure(self, unknown: Floats, least: float = 0.0) -> Floats:
+    def exposure(self, unknown: Floats, least: float = 0.0) -> list[Floats]:
         """What the public columns say of each [class of the bounds, leaf]: `per` if it has one, or else `size`."""
         size, covers = self.settings.areas.size, self.rules.bound_classes()[1]
-        exposure = np.tile(np.maximum(self.areas[size].to_numpy(), least) if size else unknown, (covers.shape[1], 1))
-        for rule, covered in zip(self.settings.bounds, covers, strict=True):
-            if rule.per:
-                exposure[covered] = self.areas[rule.per].to_numpy()
+        exposure = [np.maximum(self.areas[size].to_numpy(), least) if size else unknown] * covers.shape[1]
+        for bound, number in np.argwhere(covers):
+            if per := self.settings.bounds[bound].per:
+                exposure[number] = self.areas[per].to_numpy()
         return exposure
 
     def as_frame(self, leaves: Histograms) -> pl.DataFrame:
-        """The non-zero cells, as the leaf's code, each attribute's value and `count`."""
-        entries = leaves.sorted_indices().tocoo()
-        labels = self.schema.detailed.labels(entries.col.astype(np.int64))
-        return pl.DataFrame([self.codes.gather(entries.row), *labels, pl.Series("count", entries.data)])
+        return self.schema.frame(self.codes, leaves)
 
 
 def load_study(source: StudySource, areas: "TableSource | None" = None) -> Study:
@@ -85,6 +94,11 @@ def read_settings(document: Document) -> tuple[Settings, Schema]:
     schema = _schema(document, settings)
     check_references(document, settings, schema)
     return settings, schema
+
+
+@cache
+def preset_settings(name: str) -> tuple[Settings, Schema]:
+    return read_settings(open_document(preset_file(name)))
 
 
 def outline(document: Document) -> Study:
@@ -152,4 +166,6 @@ def _rules(document: Document, settings: Settings, schema: Schema, areas: pl.Dat
     for number, bound in enumerate(settings.bounds):
         with document.at("bounds", number):
             bounds.append(make_bound(bound, schema, possible, areas))
+            if bound.soft and any(other.soft and (other.cells & bounds[-1].cells).any() for other in bounds[:-1]):
+                raise InputError("this bound shares cells with another soft one. Only one of them can be soft.")
     return Rules(tuple(dict.fromkeys(exact)), possible, tuple(bounds))

@@ -1,12 +1,12 @@
 """The hierarchy of areas."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy.sparse import vstack
 
 from tallyveil.arrays import Floats, Histograms, Ints, membership
 
@@ -22,6 +22,9 @@ class Tree:
 
     levels: tuple[str, ...]
     first_leaves: tuple[Ints, ...]  # for each level, the first leaf under each of its nodes
+    # In a part of a larger tree: the number there of each level's first node, and the first node with all its leaves.
+    first_addresses: tuple[int, ...] = ()
+    first_whole: int = 0
 
     @property
     def leaves(self) -> int:
@@ -37,6 +40,48 @@ class Tree:
 
     def nodes(self, depth: int) -> range:
         return range(self._starts[depth], self._starts[depth + 1])
+
+    def depth_of(self, node: int) -> int:
+        return bisect_right(self._starts, node) - 1
+
+    def addresses(self, nodes: range) -> range:
+        """The numbers in the whole tree of some nodes of one level."""
+        depth = self.depth_of(nodes.start)
+        shift = self.first_addresses[depth] - self._starts[depth] if self.first_addresses else 0
+        return range(nodes.start + shift, nodes.stop + shift)
+
+    def edges(self, nodes: range, depth: int) -> Ints:
+        """The position within `depth` of each node's first descendant, and then the end of the last one's."""
+        edges, own = np.arange(nodes.start, nodes.stop + 1), self.depth_of(nodes.start)
+        if nodes.stop > self._starts[own + 1]:
+            raise AssertionError("The nodes are not of one level.")
+        for _ in range(depth - own):
+            edges = self.first_child[edges]
+        return edges - self._starts[depth]
+
+    def over(self, leaves: range, depth: int) -> slice:
+        """The positions within `depth` of the nodes above these leaves."""
+        first, last = self.first_leaves[depth].searchsorted([leaves.start, leaves.stop - 1], side="right").tolist()
+        return slice(first - 1, last)
+
+    def part(self, leaves: range) -> "Tree":
+        """These leaves of a whole tree, and the nodes above them."""
+        assert not self.first_addresses
+        spans = [self.over(leaves, depth) for depth in range(len(self.levels))]
+        firsts = tuple(
+            np.maximum(first[span] - leaves.start, 0) for first, span in zip(self.first_leaves, spans, strict=True)
+        )
+        addresses = tuple(self.nodes(depth)[span].start for depth, span in enumerate(spans))
+        inside = (
+            self.edges(self.nodes(depth)[span], self.finest)[[0, -1]].tolist() == [leaves.start, leaves.stop]
+            for depth, span in enumerate(spans)
+        )
+        shared = sum(len(first) for first, whole in zip(firsts, inside, strict=True) if not whole)
+        return Tree(self.levels, firsts, addresses, shared)
+
+    def nodes_of_part(self, leaves: range) -> Ints:
+        """The number here of each node of `part(leaves)`."""
+        return np.concatenate([self.nodes(depth)[self.over(leaves, depth)] for depth in range(len(self.levels))])
 
     def children(self, node: int) -> range:
         return range(self.first_child[node], self.first_child[node + 1])
@@ -55,14 +100,12 @@ class Tree:
         """A row for each node of this level, with a 1 for each of its leaves."""
         return membership(self.ancestors(depth, self.finest), len(self.nodes(depth))).T.tocsr()
 
-    def sum_upward(self, leaves: Histograms, down_to: int | None = None) -> Histograms:
-        """A row for each node, from the root to the level `down_to`, given a row for each leaf."""
-        depths = range(len(self.levels) if down_to is None else down_to + 1)
-        return vstack([self.members(depth) @ leaves for depth in depths], format="csr")
-
-    def sum_columns_upward(self, leaves: Floats) -> Floats:
-        """A column for each node, given a column for each leaf."""
-        return np.hstack([np.add.reduceat(leaves, first, axis=1) for first in self.first_leaves])
+    def along_paths(self, values: Floats) -> Floats:
+        """For each leaf, the sum of the nodes' values from the root down."""
+        sums: Floats = np.sum(
+            [values[self._starts[at] + self.ancestors(at, self.finest)] for at in range(len(self.levels))], axis=0
+        )
+        return sums
 
     @cached_property
     def first_child(self) -> Ints:
@@ -76,6 +119,22 @@ class Tree:
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *np.cumsum([len(level) for level in self.first_leaves]).tolist()]
+
+
+class LevelSums:
+    """Rows of numbers for the leaves, summed for each level when it is first asked for."""
+
+    def __init__(self, rows: Sequence[Floats], tree: Tree) -> None:
+        self._rows, self._tree = rows, tree
+        self._sums: dict[int, Floats] = {}
+
+    def at(self, nodes: range) -> Floats:
+        """As [row, node]."""
+        depth = self._tree.depth_of(nodes.start)
+        if depth not in self._sums:
+            self._sums[depth] = np.array([np.add.reduceat(row, self._tree.first_leaves[depth]) for row in self._rows])
+        first = nodes.start - self._tree.nodes(depth).start
+        return self._sums[depth][:, first : first + len(nodes)]
 
 
 def grow_tree(areas: pl.DataFrame, levels: Sequence[str]) -> Tree:

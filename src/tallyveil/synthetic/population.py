@@ -65,7 +65,7 @@ def _tailing_off(attribute: Variable) -> Floats:
 
 def _class_counts(study: Study, expected: Floats, covers: Bools, rng: np.random.Generator) -> Ints:
     """Counts as [leaf, class], with about `expected` people in each class."""
-    pull = study.exposure(rng.lognormal(0, 1, study.tree.leaves)).T
+    pull = np.array(study.exposure(rng.lognormal(0, 1, study.tree.leaves)), float).T
     for bound, covered in zip(study.rules.bounds, covers, strict=True):
         pull[np.ix_(bound.upper == 0, covered)] = 0
     pull *= rng.lognormal(0, SIZE_SPREAD, pull.shape)

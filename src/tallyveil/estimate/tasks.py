@@ -1,0 +1,87 @@
+"""Estimation as tasks: the top of the tree, and then each part under it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+from tallyveil.arrays import Floats, Histograms
+from tallyveil.estimate.constraints import level_rules
+from tallyveil.estimate.estimator import Estimator
+from tallyveil.estimate.mending import mended
+from tallyveil.estimate.sweep import descend
+from tallyveil.spill import stacked
+from tallyveil.study.measurements import ExactCounts, Measurements
+from tallyveil.study.parts import parts_of
+from tallyveil.study.schema import Table
+from tallyveil.study.study import Study
+
+Spreads: TypeAlias = dict[int, Floats]  # of the prior at each depth, if there is one
+MakeEstimator: TypeAlias = Callable[[Study, Sequence[Table]], Estimator]
+
+
+class Estimate(NamedTuple):
+    counts: Histograms  # a row for each node of the last level
+    spreads: Spreads
+
+
+@dataclass(frozen=True, repr=False)  # a cluster logs the tasks that fail, and they hold records
+class Task:
+    """Some levels of a study or of a part of one, with all that it takes to estimate them anywhere."""
+
+    study: Study
+    measurements: Measurements
+    exact: Sequence[ExactCounts]
+    estimator: MakeEstimator
+    depths: range
+    parents: "Histograms | None" = None  # the counts at the level above
+    spreads: Spreads = field(default_factory=dict)  # those that need not be fitted
+
+    def run(self, threads: int = 1, advance: Callable[[int], None] = lambda _: None) -> Estimate:
+        """`advance` is told of nodes as they are finished."""
+        estimator = self.estimator(self.study, self.measurements.tables)
+        estimator.spreads.update(self.spreads)
+        levels = level_rules(self.study, self.exact)
+        counts = descend(self.study, self.measurements, levels, estimator, self.depths, self.parents, threads, advance)
+        if self.study.tree.finest in self.depths:
+            counts = mended(self.study, counts, [table.rule.table for table in self.exact])
+        return Estimate(counts.sorted_indices(), estimator.spreads)
+
+    @property
+    def nodes(self) -> int:
+        return sum(len(self.study.tree.nodes(depth)) for depth in self.depths)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.depths) == len(self.study.tree.levels)
+
+    def below(self, counts: Histograms) -> Iterator["Task"]:
+        """The task for each part, given the counts that this one found."""
+        tree, (cut, edges) = self.study.tree, parts_of(self.study)
+        for start, stop in () if self.is_whole else pairwise(edges.tolist()):
+            leaves = range(start, stop)
+            yield replace(
+                self,
+                study=self.study.part(leaves),
+                measurements=self.measurements.part(leaves),
+                exact=[table.part(tree, leaves) for table in self.exact if table.rule.depth > cut],
+                depths=range(cut + 1, len(tree.levels)),
+                parents=counts[tree.over(leaves, cut)],
+            )
+
+
+def top_task(study: Study, measurements: Measurements, exact: Sequence[ExactCounts], estimator: MakeEstimator) -> Task:
+    """The task for the levels down to the cut, which are all of them in a small study."""
+    cut, edges = parts_of(study)
+    return Task(study, measurements, exact, estimator, range(cut + 1 if len(edges) > 2 else len(study.tree.levels)))
+
+
+def estimate(top: Task, spreads: Sequence[Spreads] = ()) -> Histograms:
+    """The leaves' counts, on one thread and in memory. `spreads` are those of an earlier run's tasks."""
+    known = iter(spreads)
+
+    def run(task: Task) -> Histograms:
+        return replace(task, spreads=next(known, {})).run().counts
+
+    counts = run(top)
+    return counts if top.is_whole else stacked(map(run, top.below(counts)), None)

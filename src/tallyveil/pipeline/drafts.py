@@ -1,0 +1,42 @@
+"""Writing new studies."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tallyveil.errors import InputError
+from tallyveil.study.settings import STUDY_FORMAT
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already in use. Choose a new or empty folder.")
+
+
+@contextmanager
+def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
+    """A new or empty folder to fill. If that fails, it is left as it was."""
+    folder = Path(out)
+    require_unused(folder)
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    try:
+        yield folder
+    except BaseException:
+        for path in folder.iterdir() if existed else [folder]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
+
+
+def write_draft(path: Path, settings: Mapping[str, Any], *notes: str) -> None:
+    """The notes become comments at the top."""
+    comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
+    path.write_text(comments + tomli_w.dumps({"format": STUDY_FORMAT, **settings}), encoding="utf-8")

@@ -1,0 +1,48 @@
+"""Reading a finished release."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tallyveil.arrays import Histograms, Ints
+from tallyveil.errors import InputError
+from tallyveil.pipeline.layout import COUNTS, PUBLIC, RELEASE_FORMAT, SIMULATION, STATEMENT
+from tallyveil.spill import gathered
+from tallyveil.study.reader import read_batches
+from tallyveil.study.schema import Schema
+from tallyveil.study.study import Study
+
+
+def open_release(path: Path) -> tuple[Path, dict[str, Any]]:
+    """The folder of the released files, and its statement."""
+    found = [folder for folder in (path / PUBLIC, path / SIMULATION, path) if (folder / STATEMENT).is_file()]
+    if not found or not (found[0] / COUNTS).is_file():
+        raise InputError(f"{path} is not a finished release: it lacks {STATEMENT} or {COUNTS}.")
+    try:
+        statement = json.loads((found[0] / STATEMENT).read_bytes())
+        version = statement["format"]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{found[0] / STATEMENT} is damaged.") from None
+    if version != RELEASE_FORMAT:
+        raise InputError(f"{path} is a release in format {version}. Upgrade tallyveil to read it.")
+    return found[0], statement
+
+
+def released_entries(folder: Path, schema: Schema, study: Study) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Batches of (leaf, cell, count), for the leaves of this study and the cells of the release's own schema."""
+    finest, attributes = study.codes.name, schema.attributes
+    for sheet in read_batches(
+        folder / COUNTS, [finest, *(attribute.name for attribute in attributes), "count"], "counts"
+    ):
+        leaves = study.index.positions(sheet.frame[finest])
+        values = [sheet.values(attribute.name, attribute.labels) for attribute in attributes]
+        cells, inside = np.ravel_multi_index(values, schema.detailed.shape), leaves >= 0
+        yield leaves[inside], cells[inside], sheet.whole_numbers("count")[inside]
+
+
+def released_counts(folder: Path, study: Study) -> Histograms:
+    edges = np.array([0, study.tree.leaves])
+    return gathered(released_entries(folder, study.schema, study), edges, study.schema.size, None)

@@ -1,0 +1,97 @@
+"""Running a release's tasks: on threads, in processes or on a cluster. The counts are the same."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from tallyveil import __version__
+from tallyveil.arrays import Histograms
+from tallyveil.estimate.tasks import Estimate, Spreads, Task
+from tallyveil.pipeline.checkpoints import Checkpoints
+from tallyveil.privacy.sampler import SAMPLER_VERSION
+from tallyveil.spill import stacked
+
+# Threads share the work more evenly, but lose time to Python's lock. Processes pay when each has many parts.
+PARTS_A_PROCESS = 4
+IDLE = 5  # seconds, after which a process ends, so that none outlives a release that was killed
+
+
+class Workers(NamedTuple):
+    threads: int  # on this machine
+    executor: Executor | None = None
+    at_once: int = 1  # tasks that the executor is given
+
+
+def versions() -> tuple[str, int]:
+    return __version__, SAMPLER_VERSION
+
+
+@contextmanager
+def local_workers(count: int, parts: int) -> Iterator[Workers]:
+    if count == 1 or parts < PARTS_A_PROCESS * count:
+        yield Workers(count)
+        return
+    from loky import ProcessPoolExecutor  # unlike the standard one, it does not run the caller's script again
+
+    executor = ProcessPoolExecutor(count, timeout=IDLE, env={"OPENBLAS_NUM_THREADS": "1"})
+    try:
+        yield Workers(count, executor, count + 1)
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+def run_tasks(
+    top: Task, workers: Workers, done: Checkpoints, scratch: Path, advance: Callable[[int], None]
+) -> tuple[Histograms, list[Spreads]]:
+    """The leaves' counts, and each task's spreads. Tasks that are already done are not run again."""
+    # The top reads from every part, so it is sent away only if it is the whole of a small study.
+    _finish(iter([(0, top)]), workers if top.is_whole else Workers(workers.threads), done, advance)
+    counts, first = done.load(0)
+    if top.is_whole:
+        return counts, [first]
+    parts, spreads = _finish(enumerate(top.below(counts), 1), workers, done, advance), [first]
+
+    def in_order() -> Iterator[Histograms]:
+        for number in range(1, parts + 1):
+            part = done.load(number)
+            spreads.append(part.spreads)
+            yield part.counts
+
+    return stacked(in_order(), scratch), spreads
+
+
+def _finish(
+    tasks: Iterator[tuple[int, Task]], workers: Workers, done: Checkpoints, advance: Callable[[int], None]
+) -> int:
+    """Run and save the tasks, making only a few ahead so that few are in memory. Return the last one's number."""
+    running: dict[Future[Estimate], tuple[int, int]] = {}
+
+    def wait_for_room(most: int) -> None:
+        while len(running) > most:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                finished, nodes = running.pop(future)
+                done.save(finished, future.result())
+                advance(nodes)
+
+    try:
+        for number, task in tasks:
+            if number in done:
+                advance(task.nodes)
+            elif workers.executor is None:
+                done.save(number, task.run(workers.threads, advance))
+            else:
+                threads = workers.threads if task.is_whole else 1
+                running[workers.executor.submit(_run, task, threads, versions())] = number, task.nodes
+                wait_for_room(workers.at_once - 1)
+        wait_for_room(0)
+    except (BrokenExecutor, CancelledError) as error:
+        raise OSError(f"A worker was lost, perhaps for lack of memory ({type(error).__name__}).") from None
+    return number
+
+
+def _run(task: Task, threads: int, expected: tuple[str, int]) -> Estimate:
+    if versions() != expected:  # another sampler would measure the same cells a second time
+        raise OSError(f"A worker has tallyveil {__version__}, and the release needs {expected[0]}.")
+    return task.run(threads)
