@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.budget import budget
     from tallyveil.pipeline.check import check
     from tallyveil.pipeline.demo import demo
+    from tallyveil.pipeline.export import export
+    from tallyveil.pipeline.import_census import import_census
     from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.release import release
     from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "budget", "check", "demo", "plan", "release", "synth", "tabulate"]
+__all__ = ["InputError", "budget", "check", "demo", "export", "import_census", "plan", "release", "synth", "tabulate"]
 
 
 def __getattr__(name: str) -> object:

@@ -4,7 +4,7 @@ RELEASE_FORMAT = 1
 
 PUBLIC, SIMULATION, PRIVATE = "public", "simulation", "private"
 COUNTS, AREAS, MICRODATA = "counts.parquet", "areas.parquet", "microdata.parquet"
-MEASUREMENTS, STUDY = "measurements", "study.toml"
+MEASUREMENTS, STUDY, TABLES = "measurements", "study.toml", "tables.parquet"
 STATEMENT, PAGE, UNCERTAINTY = "statement.json", "statement.html", "uncertainty.json"
 
 SIMULATION_NOTICE = "Confidential: a simulation, whose noise is known. Do not publish."

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Ints, histograms
+from tallyveil.census.assignments import BLOCK, read_assignments
 from tallyveil.errors import InputError
 from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA
 from tallyveil.pipeline.released import open_release
 from tallyveil.report.files import write_table
-from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.reader import TableSource, read_headings, read_table
 from tallyveil.study.references import RESERVED, require_among
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study, load_study
@@ -82,6 +83,9 @@ def _members(study: Study, kind: str | None) -> pl.DataFrame:
 
 def _own_members(study: Study, table: Table, source: TableSource, kind: str | None) -> pl.DataFrame:
     finest = study.codes.name
+    if isinstance(source, str | PathLike) and _is_block_assignment(source, finest):
+        name, districts = read_assignments([source], study.codes).popitem()
+        source, kind = pl.DataFrame([study.codes, districts.alias(kind or name)]), kind or name
     if kind is None:
         headings = read_table(source, [finest], "areas").headings
         others = [heading for heading in headings if heading and heading.casefold() != finest.casefold()]
@@ -95,6 +99,11 @@ def _own_members(study: Study, table: Table, source: TableSource, kind: str | No
     if sheet.frame[kind].is_null().all():
         raise InputError(f"{sheet.name} puts no {finest} in any {kind}.")
     return study.codes.replace_strict(sheet.unique(finest), sheet.spelled_one_way(kind), default=None).to_frame(kind)
+
+
+def _is_block_assignment(path: str | PathLike[str], finest: str) -> bool:
+    headings = read_headings(path, [finest, BLOCK], "areas")
+    return BLOCK in headings and finest.upper() not in headings
 
 
 def _numbered(study: Study, names: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:

@@ -42,6 +42,9 @@ def make_plan(
     pure: bool = False,
 ) -> Plan:
     """The study with `[measure]` filled in, and with the smallest budget for its targets if it has no budget."""
+    if not study.settings.plan.targets:
+        with study.document.at("privacy"):
+            Budget.declared(study.settings.privacy)
     planner = Planner(study, stand_in, pure)
     shares, errors = planner.meet_targets() if planner.to_targets else planner.spend_budget()
     return Plan(planner.study_with(shares), dict(zip(planner.goals, errors.tolist(), strict=True)))

@@ -28,7 +28,9 @@ class Budget:
         if privacy.rho is not None:
             return cls("rho", privacy.rho, privacy.neighbours, privacy.delta or DEFAULT_DELTA)
         if privacy.epsilon is None:
-            raise InputError("the study has targets but no budget. Run `tallyveil plan` to find one, and approve it.")
+            raise InputError(
+                "give either rho or epsilon. If the study has targets but no budget, run `tallyveil plan` to find one."
+            )
         if privacy.delta is None:
             return cls("epsilon", privacy.epsilon, privacy.neighbours)
         return cls("rho", rho_for(privacy.epsilon, privacy.delta), privacy.neighbours, privacy.delta)

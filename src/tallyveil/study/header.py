@@ -8,6 +8,10 @@ from tallyveil.errors import InputError, suggestion
 Row: TypeAlias = Sequence[str | None]
 
 
+class Likely(list[str]):
+    """Columns that help to find the header, and of which none is required."""
+
+
 class Header(NamedTuple):
     headings: Sequence[str]
     above: Sequence[Row]
@@ -17,6 +21,8 @@ class Header(NamedTuple):
         """Each column's position. Letter case matters only where it tells two headings apart."""
         if not any(self.headings):
             raise InputError(f"{name} is empty.")
+        if isinstance(columns, Likely):
+            return {"first": 0}
         positions = {column: self._position(column, name) for column in columns}
         for number, row in enumerate(self.above, 1):
             filled = {at for at, cell in enumerate(row) if _folded(cell)}

@@ -14,7 +14,7 @@ import polars as pl
 import polars.selectors as cs
 
 from tallyveil.errors import InputError
-from tallyveil.study.header import Header, find_header
+from tallyveil.study.header import Header, Likely, find_header
 from tallyveil.study.sheet import Sheet
 from tallyveil.study.text import read_pieces
 
@@ -52,6 +52,11 @@ def read_batches(source: TableSource, columns: Sequence[str], role: str) -> Iter
         name = str(path.relative_to(Path(source).parent))
         for sheet in batches:
             yield replace(sheet, name=name, is_whole=sheet.is_whole and len(files) == 1)
+
+
+def read_headings(source: TableSource, likely: Sequence[str], role: str) -> list[str]:
+    """The headings in capitals, for a table whose columns vary. The header is the row with most of the `likely`."""
+    return [heading.upper() for heading in next(read_batches(source, Likely(likely), role)).headings]
 
 
 def table_files(path: Path, role: str) -> list[Path]:

@@ -108,8 +108,6 @@ def _check_regrouping(document: Document, settings: Settings) -> None:
 def _check_plan(document: Document, settings: Settings, schema: Schema) -> None:
     levels, publish, plan = settings.areas.levels, settings.publish, settings.plan
     kinds = levels + settings.areas.overlays
-    if not settings.privacy.has_budget and not plan.targets:
-        raise InputError(f"{document.place('privacy')}: privacy: give either rho or epsilon.")
     weighable = (publish.areas or kinds) + (publish.tables or ["total", *settings.attributes, "detailed"])
     with document.at("publish", "weights"):
         for name in publish.weights:

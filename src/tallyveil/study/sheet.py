@@ -26,8 +26,12 @@ class Sheet:
     headings: tuple[str, ...]  # those not asked for too
     is_whole: bool = True  # or else one batch of a longer table
 
-    def with_columns(self, columns: Iterable[pl.Expr]) -> "Sheet":
+    def with_columns(self, columns: Iterable[pl.Expr | pl.Series]) -> "Sheet":
         return replace(self, frame=self.frame.with_columns(columns))
+
+    def filter(self, condition: pl.Expr) -> "Sheet":
+        kept = self.frame.select(condition).to_series().fill_null(False)
+        return replace(self, frame=self.frame.filter(kept), lines=self.lines[kept.to_numpy()])
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[row]}"

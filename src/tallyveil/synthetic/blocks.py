@@ -5,7 +5,7 @@ import polars as pl
 
 from tallyveil.arrays import Ints
 from tallyveil.errors import InputError
-from tallyveil.study.reader import TableSource, read_table
+from tallyveil.study.reader import TableSource, read_headings, read_table
 
 # About as in the United States.
 EMPTY_BLOCKS, PEOPLE_A_BLOCK, BLOCK_SPREAD = 0.28, 57, 1.15
@@ -36,13 +36,11 @@ def invented_blocks(people: int, rng: np.random.Generator) -> pl.DataFrame:
 
 def given_blocks(source: TableSource, rng: np.random.Generator) -> pl.DataFrame:
     """Codes of overlays need be unique only within a state. Overlays that the file lacks are invented."""
-    sheet = read_table(source, ["block", "population"], "blocks")
-    headings = [heading.casefold() for heading in sheet.headings]
+    headings = [heading.casefold() for heading in read_headings(source, ["block", "population"], "blocks")]
     found = {
         name: next((column for column in columns if column in headings), None) for name, columns in OVERLAYS.items()
     }
-    if columns := [column for column in found.values() if column]:
-        sheet = read_table(source, ["block", "population", *columns], "blocks")
+    sheet = read_table(source, ["block", "population", *filter(None, found.values())], "blocks")
     sheet.unique("block")
     sheet.digits("block", 15)
     population = sheet.whole_numbers("population")

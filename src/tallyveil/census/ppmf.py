@@ -1,0 +1,101 @@
+"""Reading and writing files with one row for each person or home."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Ints
+from tallyveil.census import geography
+from tallyveil.census.microdata import LAYOUTS, Reading, readings
+from tallyveil.errors import InputError
+from tallyveil.study.reader import WORKBOOKS, read_batches, read_headings, table_files
+from tallyveil.study.schema import Schema
+from tallyveil.study.study import preset_settings
+from tallyveil.study.text import read_pieces
+
+ROLE, ROWS_AT_ONCE = "microdata", 2**20
+NOT_TEXT = (".parquet", *WORKBOOKS)
+NOT_COUNTED = ("HH_STATUS", "HHSTATUS", "HHSIZE")  # 0 here marks group quarters, or a home with no household
+BLOCK_PARTS = {"TABBLKST": (0, 2), "TABBLKCOU": (2, 3), "TABTRACTCE": (5, 6), "TABBLKGRPCE": (11, 1), "TABBLK": (11, 4)}
+
+
+class Microdata(NamedTuple):
+    found: list[Reading]
+    counts: pl.DataFrame  # `block` as a number, `cell` and `count`
+    is_simulation: bool  # as our own exports of one say
+
+
+def read_microdata(source: Path) -> Microdata:
+    """A batch at a time, keeping only the counts."""
+    headings = read_headings(source, [name for names in geography.CODE_PARTS for name in names], ROLE)
+    has_relationships = (
+        "RELSHIP" in headings and "99" not in next(read_batches(source, ["RELSHIP"], ROLE)).frame["RELSHIP"]
+    )
+    codes, found = geography.code_columns(headings, source.name), readings(headings, has_relationships)
+    if not found:
+        raise InputError(f"{source.name} has none of the Bureau's columns for persons or homes, such as CENRACE.")
+    shape = [len(preset_settings(reading.preset)[0].attributes[reading.attribute]) for reading in found]
+    columns, parts = list(dict.fromkeys(column for reading in found for column in reading.columns)), []
+    for sheet in read_batches(source, codes + columns, ROLE):
+        for column in set(NOT_COUNTED) & set(columns):
+            sheet = sheet.filter(pl.lit(pl.Series(sheet.whole_numbers(column) > 0)))
+        blocks = geography.with_block(sheet, codes).frame["block"].cast(pl.Int64)
+        cells = np.ravel_multi_index([reading.positions(sheet) for reading in found], shape)
+        parts.append(pl.DataFrame({"block": blocks, "cell": cells}).group_by("block", "cell").len("count"))
+    if (counts := pl.concat(parts)).is_empty():
+        raise InputError(f"{source.name} holds no records.")
+    above = (next(read_pieces(path, 100)) for path in table_files(source, ROLE) if path.suffix.lower() not in NOT_TEXT)
+    return Microdata(found, counts, "NOTICE" in headings or any(text.startswith("# Confidential") for text in above))
+
+
+def layout_for(schema: Schema) -> str:
+    """The preset whose attributes these are."""
+
+    def values(of: Schema) -> list[tuple[str, tuple[str | int, ...]]]:
+        return [(attribute.name, attribute.labels) for attribute in of.attributes]
+
+    if matches := [preset for preset in LAYOUTS if values(preset_settings(preset)[1]) == values(schema)]:
+        return matches[0]
+    raise InputError(f"The Bureau's layouts need the attributes of a preset: {', '.join(LAYOUTS)}.")
+
+
+def write_microdata(
+    file: IO[bytes],
+    preset: str,
+    batches: Iterable[tuple[pl.Series, Ints, Ints]],
+    vintage: str | None,
+    notice: str | None,
+) -> int:
+    """Batches of (block, cell, count) as a PPMF of this `vintage`, or with none as an MDF. Return the rows written."""
+    schema, columns, written = preset_settings(preset)[1], LAYOUTS[preset](), 0
+    place = {name: pl.col("block").str.slice(*span) for name, span in BLOCK_PARTS.items()}
+    if vintage is None:
+        kind = "MPD" if "EPNUM" in columns else "MUD"
+        columns = {"SCHEMA_TYPE_CODE": pl.lit(kind), "SCHEMA_BUILD_ID": pl.lit("1.1.0"), **place, **columns}
+        file.write(f"# {notice}\n".encode() if notice else b"")
+    else:
+        place = {name.removesuffix("CE"): part for name, part in place.items()}
+        columns = {"VINTAGE": pl.lit(vintage), **place, **columns, **({"NOTICE": pl.lit(notice)} if notice else {})}
+        columns.pop("EPNUM", None)
+    numbered = {name: code for name, code in columns.items() if "number" in code.meta.root_names()}
+    separator, header = "," if vintage else "|", True
+    for blocks, cells, counts in batches:
+        values = zip(schema.attributes, np.unravel_index(cells, schema.detailed.shape), strict=True)
+        distinct = pl.DataFrame({"block": blocks, "number": 0 * cells, **{v.name: at for v, at in values}}).select(
+            **columns
+        )
+        for rows in _repeated(counts):
+            people = distinct[rows].with_columns(number=written + 1 + pl.int_range(pl.len())).with_columns(**numbered)
+            people.drop("number").write_csv(file, separator=separator, include_header=header)
+            written, header = written + len(rows), False
+    return written
+
+
+def _repeated(counts: Ints) -> Iterator[Ints]:
+    """Each row's number, as many times as its count."""
+    ends, total = counts.cumsum(), int(counts.sum())
+    for start in range(0, max(total, 1), ROWS_AT_ONCE):
+        yield ends.searchsorted(np.arange(start, min(start + ROWS_AT_ONCE, total)), side="right")

@@ -1,0 +1,116 @@
+"""Studies whose records are made from the Bureau's published tables."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array, vstack
+
+from tallyveil.arrays import Histograms, Ints
+from tallyveil.census.assignments import read_assignments
+from tallyveil.census.geography import areas_of, plain_areas
+from tallyveil.census.pl94 import read_pl94
+from tallyveil.census.sf1 import Summary
+from tallyveil.census.sf1_cells import AGE_BANDS, RACE7, SEXES, sf1_schema
+from tallyveil.pipeline.drafts import write_draft
+from tallyveil.pipeline.layout import AREAS, STUDY, TABLES
+from tallyveil.study.document import open_document
+from tallyveil.study.study import load_study, preset_settings, read_settings
+
+RECORDS = "records.parquet"
+PUBLISHED = "The records are the Census Bureau's published counts, taken as the truth."
+BY_TYPE = (
+    "Imputed: who lives in group quarters, drawn at random from those of a likely age,\n"
+    "and one facility of each type in each block that has such residents."
+)
+WITHOUT_TYPES = (
+    'Imputed: people in a block with no occupied home live in one "other noninstitutional" facility,\n'
+    "and all others in households. The file has no table of group quarters."
+)
+FROM_SF1 = (
+    "Imputed: voting age within each of seven races, unless P10 and P11 were there, and one home in every block,\n"
+    "since these tables do not count homes. Without P43, everyone lives in a household."
+)
+
+
+def import_pl94(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]) -> dict[str, Any]:
+    states = list(read_pl94(source))
+    geography = pl.concat([state.geography for state in states], how="diagonal")
+    persons, units = (
+        vstack([state.persons for state in states], format="csr"),
+        np.vstack([state.units for state in states]),
+    )
+    areas = areas_of(geography, read_assignments(assign, geography["block"]))
+    residents = np.vstack([state.residents for state in states])
+    areas.with_columns(**_public_columns(units.sum(axis=1), residents)).write_parquet(folder / AREAS)
+    notes = sorted({BY_TYPE if state.has_types else WITHOUT_TYPES for state in states})
+    _write(folder / STUDY, "pl94-persons", areas, persons, source.name, *notes)
+    _write(folder / "housing-units.toml", "housing-units", areas, csr_array(units), source.name)
+    return {
+        "studies": {"pl94-persons": str(folder / STUDY), "housing-units": str(folder / "housing-units.toml")},
+        "blocks": len(areas),
+        "people": int(persons.sum()),
+        "group_quarters": int(residents.sum()),
+        "housing_units": int(units.sum()),
+        "occupied": int(units[:, 1].sum()),
+        "notes": notes,
+    }
+
+
+def import_sf1(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]) -> dict[str, Any]:
+    summary = Summary(source)
+    assigned, redistricting = read_assignments(assign, summary.blocks), summary.redistricting()
+    areas, geography = areas_of(summary.blocks.to_frame(), assigned), plain_areas(AREAS, list(assigned))
+    public = _public_columns(np.ones(len(areas), np.int64), redistricting[1]) if redistricting else {}
+    areas.with_columns(**public).write_parquet(folder / AREAS)
+    studies, result = {"tables": folder / "tables.toml"}, {"blocks": len(areas), "cells": len(summary.cells)}
+    write_draft(studies["tables"], {**geography, **sf1_schema()}, f"What the columns of {TABLES} mean.")
+    summary.tables(read_settings(open_document(studies["tables"]))[1]).write_parquet(folder / TABLES)
+    if (counts := summary.by_sex_age_and_race()) is not None:
+        studies["sex, age and race"], result["people"] = folder / STUDY, int(counts.sum())
+        settings = {
+            "title": f"Sex, age and race in {source.name}",
+            **geography,
+            "records": {"file": RECORDS, "count": "count", "dataset": f"People in {source.name}"},
+            "attributes": {"sex": SEXES, "age": AGE_BANDS, "race": RACE7},
+            "recodes": {"age4": {"of": "age", "starts": [0, 18, 35, 65]}},
+            "privacy": {"rho": 1},
+            "publish": {
+                "tables": ["total", "race", "sex*age4", "detailed"],
+                "areas": ["tract", "block_group", "block", *assigned],
+            },
+            "roles": {"ordered": "age", "sex": "sex", "group": "race"},
+        }
+        write_draft(folder / STUDY, settings, PUBLISHED, "Each age is the start of a band. The budget is an example.")
+        load_study(folder).schema.frame(summary.blocks, csr_array(counts.reshape(len(counts), -1))).write_parquet(
+            folder / RECORDS
+        )
+    if redistricting:
+        studies["pl94-persons"] = folder / "pl94-persons.toml"
+        _write(studies["pl94-persons"], "pl94-persons", areas, redistricting[0], source.name, FROM_SF1, BY_TYPE)
+    notes = [FROM_SF1, BY_TYPE] if redistricting else []
+    return {"studies": {name: str(path) for name, path in studies.items()}, **result, "notes": notes}
+
+
+def _public_columns(homes: Ints, residents: Ints) -> dict[str, pl.Series]:
+    names = [str(rule.per) for rule in preset_settings("pl94-persons")[0].bounds]
+    return dict(zip(names, map(pl.Series, [homes, *np.minimum(residents, 1).T]), strict=True))
+
+
+def _write(path: Path, preset: str, areas: pl.DataFrame, counts: Histograms, source: str, *notes: str) -> None:
+    settings, schema = preset_settings(preset)
+    file, name = (
+        RECORDS if path.name == STUDY else f"{preset}.parquet",
+        f"{settings.privacy.units.capitalize()} in {source}",
+    )
+    schema.frame(areas["block"], counts).write_parquet(path.parent / file)
+    study = {
+        "extends": preset,
+        "title": f"{name} ({preset})",
+        "areas": {"file": AREAS, "overlays": list(dict.fromkeys(settings.areas.overlays + areas.columns[1:]))},
+        "records": {"file": file, "count": "count", "dataset": name},
+    }
+    write_draft(path, study, PUBLISHED, *notes)
