@@ -118,7 +118,7 @@ def _counted(attribute: str, preset: str, column: str, first: int = 1) -> Readin
 
 def _read_hhgq(sheet: Sheet) -> Ints:
     codes = [0, *GQ_CODES, *GQ_CODES_OF_2010]
-    return np.minimum(np.take(codes, sheet.values("GQTYPE", codes)) // 100, 7)
+    return np.array([min(code // 100, 7) for code in codes], np.int64)[sheet.values("GQTYPE", codes)]
 
 
 def _read_relgq(sheet: Sheet) -> Ints:

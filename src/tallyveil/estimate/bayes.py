@@ -35,6 +35,7 @@ LARGEST = 1e13  # people
 
 class Bayes(Estimator):
     pools_upward = True
+    is_dense = True
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         super().__init__(study, tables)
@@ -75,7 +76,14 @@ class Bayes(Estimator):
             sample.append((self._prior.base(family, groups), family, groups))
             size += sample[-1][0].size
         spreads = default.copy()
-        for _ in range(LEARNING_STEPS * min(3, max(1, SAMPLE_SIZE // (2 * size))) if sample else 0):
+        steps = (
+            0
+            if not sample
+            else 2
+            if size > 10 * SAMPLE_SIZE
+            else LEARNING_STEPS * min(3, max(1, SAMPLE_SIZE // (2 * size)))
+        )
+        for _ in range(steps):
             seen, predicted = np.sum(
                 [self._expect(*parts, spreads, learning=True).evidence for parts in sample], axis=0
             ).transpose(2, 0, 1)

@@ -20,6 +20,7 @@ from tallyveil.jit import kernel
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
 SETTLED = 2.0  # standard deviations, by which a size may still move in the last round
+LARGE_ROOT = 20_000  # cells
 TAIL = 6.0  # degrees of freedom: fewer give heavier tails
 NEGLIGIBLE = 0.05  # a table with this part of the best one's information is skipped here
 DOUBT = 2.0  # a fitted effect has already leant on the cell's own noise, so its doubt counts double
@@ -72,7 +73,9 @@ def _expect(
     score, information = np.empty(base.shape), np.empty(base.shape)
     sums, scratch = np.empty((3, len(kind), children)), np.empty((2, len(noisy), children))
     layers, margins = group_of.shape[1], np.array([0.0, spreads[-1, 1]])
-    for turn in range(MOST_ROUNDS * layers + 1):
+    # With no parent to hold them, effects settle slowly. A large root cannot afford to wait for them.
+    most_rounds = MOST_ROUNDS if len(parent) or len(base) < LARGE_ROOT else MOST_ROUNDS // 3
+    for turn in range(most_rounds * layers + 1):
         layer = turn % layers
         if layer == 1 % layers:
             evidence[:] = 0  # only the last round's counts
@@ -94,7 +97,7 @@ def _expect(
         _rescale(expected, group_of, layer, sums)
         if layer == 0:
             _match_parent(expected, parent)
-            if turn >= (FEWEST_ROUNDS if len(parent) else MOST_ROUNDS) * layers and moved < SETTLED:
+            if len(parent) and turn >= FEWEST_ROUNDS * layers and moved < SETTLED:
                 break
     if learning:
         _scores(expected, rows, noisy, precision, useful[0], spreads[-1], outlier, scratch, score, information)

@@ -6,12 +6,14 @@ from itertools import chain
 from typing import TypeAlias
 
 from tallyveil.arrays import Floats, Ints
+from tallyveil.estimate.dealing import round_by_dealing
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.rounding import round_controlled
 from tallyveil.study.schema import Table, Variable
 from tallyveil.study.study import Study
 
 Fit: TypeAlias = Callable[[Family], Floats]
+LARGE_FAMILY, MANY_CELLS = 4000, 400  # cells times children, and cells
 
 
 class Estimator(ABC):
@@ -20,6 +22,7 @@ class Estimator(ABC):
     pools_upward = False
     totals_first = True
     keeps_sums = True  # in rounding
+    is_dense = False  # whether most cells get a fraction of a person, which makes a flow slow
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         self.rounding_order: Sequence[Variable] = published_first(study)
@@ -30,6 +33,9 @@ class Estimator(ABC):
         """How to fit this level's families, given them in an order in which any first few are a fair sample."""
 
     def round(self, x: Floats, family: Family) -> Ints:
+        is_large = x.size > LARGE_FAMILY and len(x) > MANY_CELLS and (self.is_dense or not len(family.parent))
+        if is_large and self.keeps_sums:
+            return round_by_dealing(x, family.parent, family.limits, family.totals_first)
         return round_controlled(x, family.parent, family.limits, family.totals_first, keep_sums=self.keeps_sums)
 
 

@@ -14,9 +14,9 @@ from tallyveil.estimate.family import Family
 from tallyveil.estimate.reconcile import reconciled
 from tallyveil.jit import kernel
 
-MOST_ROUNDS, PASSES, LAST_PASSES = 12, 4, 200
+MOST_ROUNDS, PASSES, LAST_PASSES, LIMIT_PASSES = 12, 4, 40, 100
 SETTLED = 5.0  # people, by which a round may still have to correct a sum
-TOLERANCE = 0.03  # people
+TOLERANCE = 0.03  # people, or standard deviations of a sum's noise if that is more
 SOFTNESS = 0.3  # a variance, which keeps exact sums from freezing a whole number in place too early
 LARGE = 25.0  # a posterior whose squared mean is this many variances is near enough Gaussian
 LEAST_GIVE = 1e-9
@@ -29,6 +29,7 @@ class Sums(NamedTuple):
     """Rows that each want their sum from `low` to `high`, give or take `noise`. Most arrays are [row, child]."""
 
     rows: Ints  # [layer, cell], or -1 where the row does nothing
+    spans: Ints  # [layer]: its first row, and the one after its last
     low: Floats
     high: Floats
     noise: Floats
@@ -74,12 +75,15 @@ def _posterior(
     expected = _allow_for_sums(expected, dispersions, cells.own_precision, sums, total_row)
     for round_ in range(MOST_ROUNDS):
         _update_cells(expected, dispersions, cells, 0.0, False)
-        correction = _balance(parent, cells, sums, False)
+        correction = _balance(parent, cells, sums, PASSES, False, True)
         _tie(len(parent) > 0, cells, sums)
         if round_ and correction < SETTLED:
             break
     _update_cells(expected, dispersions, cells, toward_median, draw)
-    _balance(parent, cells, sums, True)
+    _balance(parent, cells, sums, LAST_PASSES, True, False)
+    # Measured sums that disagree settle slowly, and by far less than their noise. The limits and the total matter more.
+    kept = np.flatnonzero((sums.spans[:, 0] >= len(noisy)) | (sums.spans[:, 0] == total_row))
+    _balance(parent, cells, Sums(sums.rows[kept], sums.spans[kept], *sums[2:]), LIMIT_PASSES, True, True)
     return cells.mean
 
 
@@ -204,34 +208,36 @@ def _terms(
                 low[row, child], high[row, child] = lower[row - first, child], upper[row - first, child]
                 matters[row] = True
     rows, kept = np.empty((tables + limit_rows.shape[1], cells), np.int64), 0
+    spans = np.empty((len(rows), 2), np.int64)
     for layer in range(len(rows)):
         for cell in range(cells):
             row = measured_rows[cell, layer] if layer < tables else first + limit_rows[cell, layer - tables]
             rows[kept, cell] = row if row < len(matters) and matters[row] else -1
-        kept += rows[kept].max() >= 0
+        # Rows are numbered in order of first use.
+        spans[kept, 0], spans[kept, 1] = rows[kept, np.argmax(rows[kept] >= 0)], rows[kept].max() + 1
+        kept += spans[kept, 1] > 0
     state = np.zeros((4, cells, children))
     return (
         Cells(own_precision, own_pull, state[0], state[1], state[2], state[3]),
-        Sums(rows[:kept], low, high, noise, np.zeros(shape), np.zeros(shape)),
+        Sums(rows[:kept], spans[:kept], low, high, noise, np.zeros(shape), np.zeros(shape)),
     )
 
 
 @kernel
-def _balance(parent: Ints, cells: Cells, sums: Sums, last: bool) -> float:
+def _balance(parent: Ints, cells: Cells, sums: Sums, passes: int, last: bool, strict: bool) -> float:
     """Move the means until the sums and the parent are satisfied, and the last time until none is negative.
 
     Return the largest move of a sum.
     """
     step, stale, largest = np.empty(sums.give.shape), True, 0.0
-    for _ in range(LAST_PASSES if last else PASSES):
-        if stale:
-            sums.give[:] = 0
-            for rows in sums.rows:
-                _add_up(rows, cells.give, sums.give)
-        moved = _balance_rows(cells, sums, step)
-        largest, moved = max(largest, moved), max(moved, _balance_columns(parent, cells))
+    for _ in range(passes):
+        for layer in range(len(sums.rows) if stale else 0):
+            sums.give[sums.spans[layer, 0] : sums.spans[layer, 1]] = 0
+            _add_up(sums.rows[layer], cells.give, sums.give)
+        people, moved = _balance_rows(cells, sums, step)
+        largest, shared = max(largest, people), _balance_columns(parent, cells)
         stale = last and _empty_negatives(cells.mean, cells.give)
-        if moved < TOLERANCE and not stale:
+        if moved < TOLERANCE and not (strict and (stale or shared > TOLERANCE)):
             break
     return largest
 
@@ -245,28 +251,31 @@ def _add_up(rows: Ints, values: Floats, sums: Floats) -> None:
 
 
 @kernel
-def _balance_rows(cells: Cells, sums: Sums, step: Floats) -> float:
-    """Set each row's multiplier to its best value given the others, and return the largest move of a sum."""
-    layers, low, high, noise, multiplier, row_give = sums
+def _balance_rows(cells: Cells, sums: Sums, step: Floats) -> tuple[float, float]:
+    """Set each row's multiplier to its best value given the others, and return the largest move of a sum.
+
+    That is given in people, and as `TOLERANCE` measures it.
+    """
+    layers, spans, low, high, noise, multiplier, row_give = sums
     mean, give, tilt, largest = cells.mean, cells.give, cells.tilt, 0.0
-    step[:] = 0
-    for rows in layers:
+    squared = 0.0
+    for layer, rows in enumerate(layers):
+        step[spans[layer, 0] : spans[layer, 1]] = 0
         _add_up(rows, mean, step)
-        for row in range(
-            int(rows[np.argmax(rows >= 0)]), int(rows.max()) + 1
-        ):  # rows are numbered in order of first use
+        for row in range(spans[layer, 0], spans[layer, 1]):
             for child in range(mean.shape[1]):
                 alone = step[row, child] - row_give[row, child] * multiplier[row, child]
                 wanted = min(max(alone, low[row, child]), high[row, child])
                 best = (wanted - alone) / (row_give[row, child] + noise[row, child] + LEAST_GIVE)
                 step[row, child], multiplier[row, child] = best - multiplier[row, child], best
-                largest = max(largest, abs(step[row, child]) * row_give[row, child])
+                move = step[row, child] * row_give[row, child]
+                largest, squared = max(largest, abs(move)), max(squared, move * move / max(noise[row, child], 1.0))
         for cell, own in enumerate(rows):
             if own >= 0:
                 for child in range(mean.shape[1]):
                     mean[cell, child] += give[cell, child] * step[own, child]
                     tilt[cell, child] += step[own, child]
-    return largest
+    return largest, np.sqrt(squared)
 
 
 @kernel
@@ -300,7 +309,7 @@ def _empty_negatives(mean: Floats, give: Floats) -> bool:
 @kernel
 def _tie(has_parent: bool, cells: Cells, sums: Sums) -> None:
     """A sum fixes a cell only as well as its noise and the doubt about its other cells allow."""
-    layers, _, _, noise, multiplier, row_give = sums
+    layers, _, _, _, noise, multiplier, row_give = sums
     give, tied = cells.give, cells.tied
     for cell in range(len(tied)):
         column_give = give[cell].sum() + SOFTNESS

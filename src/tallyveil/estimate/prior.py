@@ -8,6 +8,7 @@ from tallyveil.arrays import Floats, Ints
 from tallyveil.estimate import least_squares
 from tallyveil.estimate.effects import Groups
 from tallyveil.estimate.family import Family
+from tallyveil.jit import kernel
 from tallyveil.study.queries import Queries
 from tallyveil.study.schema import Table, refines
 from tallyveil.study.study import Study
@@ -17,6 +18,8 @@ from tallyveil.study.tree import LevelSums
 SIZE, MAKE_UP, CELL = (0.5, 1.0), (0.1, 1.0), (0.05, 0.7)
 ROOT_EFFECT, ROOT_CELL = (1.0, 10.0), (0.5, 0.7)
 LEAST_SIZE = 0.3  # an area whose public size is 0 may still have people
+SCALINGS = 3
+FLOOR = 0.3  # standard deviations: the least that a measured margin is taken to be
 STRAY = 1e-3  # and until soft bounds are mended, so may one with no facility
 
 
@@ -49,13 +52,58 @@ class Prior:
 
     def base(self, family: Family, groups: Groups) -> Floats:
         """The counts to expect as [cell, child], before any effect."""
+        limits = family.limits
         exposure = np.maximum(self._exposure.at(family.children), STRAY)[self._class_of_cell[family.cells]]
-        exposure *= least_squares.allowed_cells(family.limits.row_of_cell, family.limits.upper)
+        exposure *= least_squares.allowed_cells(limits.row_of_cell, limits.upper)
         if len(family.parent):
-            return np.asarray(exposure * (family.parent / exposure.sum(axis=1))[:, None])
-        # The root has no parent to resemble, so its variables start out independent, with rough margins.
-        rough = least_squares.fit(family.parent, family.measured, family.limits, tolerance=0.1)[:, 0] + 1e-3
-        base = np.ones(len(rough))
-        for group in groups.of_cell.T:
-            base *= np.bincount(group, rough)[group] / np.bincount(group, base)[group]
-        return np.where(exposure > 0, base[:, None], 0.0)
+            base = exposure * (family.parent / exposure.sum(axis=1))[:, None]
+        else:
+            base = _independent(family, groups) * (exposure > 0)
+        # Where a table of many cells is known exactly, it says far more than any public column.
+        layer = np.searchsorted(limits.row_of_cell[0], len(limits.lower)) - 1
+        rows = limits.row_of_cell[:, layer]
+        if rows.max() - rows[0] >= self._classes and (limits.lower[rows[0] :] == limits.upper[rows[0] :]).all():
+            _scale_to(base, rows, limits.lower, family.parent)
+        return np.asarray(base)
+
+
+def _independent(family: Family, groups: Groups) -> Floats:
+    """The root has no parent to resemble, so its variables start out independent, with the margins that its tables show."""
+    (rows, noisy, precision, _), limits = family.measured, family.limits
+    rows, first_rows = np.ascontiguousarray((rows - rows[0]).T), rows[0]
+    margins = []
+    for group, informs in zip(
+        np.ascontiguousarray((groups.of_cell - groups.of_cell[0]).T), groups.informs, strict=True
+    ):
+        total, weight = np.zeros((2, group.max() + 1))
+        for table in np.flatnonzero(informs & (precision[first_rows, 0] > 0)):
+            above = np.zeros(rows[table].max() + 1, np.int64)
+            above[rows[table]] = group
+            if np.array_equal(above[rows[table]], group):
+                own = precision[first_rows[table], 0] / np.bincount(above)
+                total += own * np.bincount(above, noisy[first_rows[table] :][: len(above), 0])
+                weight += own
+        if weight.all():
+            margins.append((group, np.maximum(total / weight, FLOOR / np.sqrt(weight))))
+    base = np.ones(len(family.cells))
+    for group, margin in margins * SCALINGS:
+        base *= (margin / np.bincount(group, base))[group]
+    first = limits.row_of_cell[:, min(1, limits.row_of_cell.shape[1] - 1)]
+    known = slice(first[0], first.max() + 1) if first[0] < len(limits.lower) else slice(1)
+    people = np.clip(base.sum(), limits.lower[known].sum(), limits.upper[known].sum())
+    return np.asarray(base[:, None] * (people / base.sum()))
+
+
+@kernel
+def _scale_to(base: Floats, rows: Ints, wanted: Floats, parent: Ints) -> None:
+    """Scale in turn to the rows' sums and to the parent."""
+    for _ in range(SCALINGS):
+        sums = np.full(wanted.shape, 1e-300)
+        for cell, row in enumerate(rows):
+            for child in range(base.shape[1]):
+                sums[row, child] += base[cell, child]
+        for cell, row in enumerate(rows):
+            for child in range(base.shape[1]):
+                base[cell, child] *= wanted[row, child] / sums[row, child]
+        for cell in range(len(parent)):
+            base[cell] *= parent[cell] / base[cell].sum()

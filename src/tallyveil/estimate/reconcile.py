@@ -28,6 +28,7 @@ def _reconcile(parent: Ints, rows: Ints, measured: Floats, precision: Floats) ->
     variance, ends = 1 / (precision + 1e-300), np.append(rows[0, 1:], len(noisy))
     above = np.empty(len(noisy), np.int64)
     for _ in range(SWEEPS):
+        _agree_on_totals(noisy, variance, rows[0, tables], ends[tables])
         for coarse in tables:
             for fine in tables:
                 if fine != coarse and _nests(rows, int(fine), int(coarse), above):
@@ -63,6 +64,22 @@ def _agree(noisy: Floats, variance: Floats, above: Ints, fine: int, fine_end: in
     for row in range(fine, fine_end):
         for child in range(noisy.shape[1]):
             noisy[row, child] += gap[above[row] - coarse, child] * variance[row, child]
+
+
+@kernel
+def _agree_on_totals(noisy: Floats, variance: Floats, starts: Ints, ends: Ints) -> None:
+    """Tables that do not nest still count the same people."""
+    totals, doubt = np.zeros((len(starts), noisy.shape[1])), np.zeros((len(starts), noisy.shape[1]))
+    for table in range(len(starts)):
+        for row in range(starts[table], ends[table]):
+            for child in range(noisy.shape[1]):
+                totals[table, child] += noisy[row, child]
+                doubt[table, child] += variance[row, child]
+    steps = ((totals / doubt).sum(axis=0) / (1 / doubt).sum(axis=0) - totals) / doubt
+    for table in range(len(starts)):
+        for row in range(starts[table], ends[table]):
+            for child in range(noisy.shape[1]):
+                noisy[row, child] += steps[table, child] * variance[row, child]
 
 
 @kernel
