@@ -15,7 +15,7 @@ from tallyveil.estimate.prior import Prior
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
-SAMPLE_SIZE, LEARNING_STEPS = 20_000, 5  # cells times children; passes over them, or more over a smaller sample
+SAMPLE_SIZE, LEARNING_STEPS = 20_000, 5  # cells times children; passes over them
 EAGERNESS = 1.5  # plain steps converge slowly
 DEFAULT_WEIGHT = 2.0  # the default spreads count as much as this many well-measured groups
 LEAST_CELL_SPREAD = (0.03, 0.7)  # effects absorb some of the cells' own spread, so its fit comes out too low
@@ -76,14 +76,7 @@ class Bayes(Estimator):
             sample.append((self._prior.base(family, groups), family, groups))
             size += sample[-1][0].size
         spreads = default.copy()
-        steps = (
-            0
-            if not sample
-            else 2
-            if size > 10 * SAMPLE_SIZE
-            else LEARNING_STEPS * min(3, max(1, SAMPLE_SIZE // (2 * size)))
-        )
-        for _ in range(steps):
+        for _ in range(_learning_steps(size, at_root=not len(sample[0][1].parent)) if sample else 0):
             seen, predicted = np.sum(
                 [self._expect(*parts, spreads, learning=True).evidence for parts in sample], axis=0
             ).transpose(2, 0, 1)
@@ -91,6 +84,13 @@ class Bayes(Estimator):
         spreads = np.where(np.isfinite(spreads), spreads, default)
         spreads[-1] = np.maximum(spreads[-1], LEAST_CELL_SPREAD)
         return spreads
+
+
+def _learning_steps(size: int, *, at_root: bool) -> int:
+    """A large sample says much in each step, and each is slow. So is a step on a root, which has only one child."""
+    if size <= 4 * SAMPLE_SIZE:
+        return LEARNING_STEPS * min(3, max(1, SAMPLE_SIZE // (2 * size)))
+    return 1 if at_root else 2
 
 
 class PosteriorDraw(Bayes):

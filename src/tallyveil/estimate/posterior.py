@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Ints
+from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.reconcile import reconciled
 from tallyveil.jit import kernel
@@ -21,6 +21,7 @@ SOFTNESS = 0.3  # a variance, which keeps exact sums from freezing a whole numbe
 LARGE = 25.0  # a posterior whose squared mean is this many variances is near enough Gaussian
 LEAST_GIVE = 1e-9
 SURPRISING = 20.0  # squared standard deviations
+FAINT = 0.03  # a table is skipped if no sum has a prior variance of this part of its noise
 TOTAL_TRUST = 8.0  # the most that a total's weight is multiplied by
 VISIBLE = 200.0  # the variance at which a cell's own measurement starts to show where people are
 
@@ -72,7 +73,8 @@ def _posterior(
     draw: bool,
 ) -> Floats:
     cells, sums = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
-    expected = _allow_for_sums(expected, dispersions, cells.own_precision, sums, total_row)
+    expected, telling = _allow_for_sums(expected, dispersions, cells.own_precision, sums, total_row)
+    sums = _only(sums, telling)
     for round_ in range(MOST_ROUNDS):
         _update_cells(expected, dispersions, cells, 0.0, False)
         correction = _balance(parent, cells, sums, PASSES, False, True)
@@ -82,35 +84,44 @@ def _posterior(
     _update_cells(expected, dispersions, cells, toward_median, draw)
     _balance(parent, cells, sums, LAST_PASSES, True, False)
     # Measured sums that disagree settle slowly, and by far less than their noise. The limits and the total matter more.
-    kept = np.flatnonzero((sums.spans[:, 0] >= len(noisy)) | (sums.spans[:, 0] == total_row))
-    _balance(parent, cells, Sums(sums.rows[kept], sums.spans[kept], *sums[2:]), LIMIT_PASSES, True, True)
+    firm = (sums.spans[:, 0] >= len(noisy)) | (sums.spans[:, 0] == total_row)
+    _balance(parent, cells, _only(sums, firm), LIMIT_PASSES, True, True)
     return cells.mean
 
 
 @kernel
-def _allow_for_sums(expected: Floats, dispersions: Floats, own_precision: Floats, sums: Sums, total_row: int) -> Floats:
+def _only(sums: Sums, layers: Bools) -> Sums:
+    return Sums(sums.rows[layers], sums.spans[layers], *sums[2:])
+
+
+@kernel
+def _allow_for_sums(
+    expected: Floats, dispersions: Floats, own_precision: Floats, sums: Sums, total_row: int
+) -> tuple[Floats, Bools]:
     """Cells that are independent leave their sum little room, but a prior can be wrong about them all together.
 
     So a sum far from its expectation draws that nearer, and a total that is well measured counts for more.
+    Also return which layers can tell anything beside the prior.
     """
     expected, total, room = expected.copy(), np.zeros(sums.low.shape), np.zeros(sums.low.shape)
     variances = expected * dispersions
-    for rows in sums.rows:
+    telling = np.zeros(len(sums.rows), np.bool_)
+    for layer, rows in enumerate(sums.rows):
         _add_up(rows, expected, total)
         _add_up(rows, variances, room)
         for cell, row in enumerate(rows):
             for child in range(expected.shape[1] if row >= 0 else 0):
-                if sums.noise[row, child] > 0 and total[row, child] > 0:
-                    gap = sums.low[row, child] - total[row, child]
-                    beyond = gap * gap / (SURPRISING * (sums.noise[row, child] + room[row, child]))
-                    if beyond > 1:
-                        expected[cell, child] *= max(0.05, 1 + gap * (1 - 1 / beyond) / total[row, child])
+                noise, gap = sums.noise[row, child], sums.low[row, child] - total[row, child]
+                telling[layer] |= room[row, child] >= FAINT * noise
+                if noise > 0 and total[row, child] > 0 and gap * gap > SURPRISING * (noise + room[row, child]):
+                    beyond, telling[layer] = gap * gap / (SURPRISING * (noise + room[row, child])), True
+                    expected[cell, child] *= max(0.05, 1 + gap * (1 - 1 / beyond) / total[row, child])
     for child in range(expected.shape[1] if total_row >= 0 else 0):
         noise, left = sums.noise[total_row, child], 0.0
         for cell in range(len(expected)):
             left += variances[cell, child] / (1 + variances[cell, child] * own_precision[cell, child])
         sums.noise[total_row, child] = noise / min(max(left / (noise + LEAST_GIVE), 1.0), TOTAL_TRUST)
-    return expected
+    return expected, telling
 
 
 @kernel

@@ -27,11 +27,14 @@ def _reconcile(parent: Ints, rows: Ints, measured: Floats, precision: Floats) ->
         return noisy
     variance, ends = 1 / (precision + 1e-300), np.append(rows[0, 1:], len(noisy))
     above = np.empty(len(noisy), np.int64)
+    sizes = ends - rows[0]
+    may_nest = (sizes.reshape(-1, 1) >= sizes) & ~np.eye(len(sizes), dtype=np.bool_)  # [fine, coarse]
     for _ in range(SWEEPS):
         _agree_on_totals(noisy, variance, rows[0, tables], ends[tables])
         for coarse in tables:
             for fine in tables:
-                if fine != coarse and _nests(rows, int(fine), int(coarse), above):
+                may_nest[fine, coarse] = may_nest[fine, coarse] and _nests(rows, int(fine), int(coarse), above)
+                if may_nest[fine, coarse]:
                     _agree(noisy, variance, above, rows[0, fine], ends[fine], rows[0, coarse], ends[coarse])
             if len(parent):
                 _sum_to_parent(noisy, variance, parent, rows[:, coarse])
