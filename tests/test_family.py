@@ -5,10 +5,12 @@ from families import random_family
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import block_array, eye_array, kron, vstack
 
-from tallyveil.estimate.family import Family
+from tallyveil.estimate.dealing import round_by_dealing
+from tallyveil.estimate.family import Family, Limits
 from tallyveil.estimate.least_squares import fit
 from tallyveil.estimate.rounding import round_controlled
 from tallyveil.estimate.topdown import fit_in_passes
+from tallyveil.study.queries import Queries
 
 
 def assert_feasible(counts, parent, limits):
@@ -127,3 +129,46 @@ def test_limits_that_nothing_meets_are_never_passed_off_as_met():
     limits.lower[0], limits.upper[0] = parent.sum(), np.inf
     with pytest.raises(AssertionError, match="No whole numbers"):
         round_controlled(truth.astype(float), parent, limits, False)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_dealing_keeps_every_limit_however_bad_the_estimate(seed):
+    parent, _, limits, truth = random_family(seed, root=seed % 3 == 0)
+    x = np.random.default_rng(seed).gamma(0.3, 10.0 ** (seed % 7), truth.shape)
+    assert_feasible(round_by_dealing(x, parent, limits, True), parent, limits)
+    assert np.array_equal(round_by_dealing(truth.astype(float), parent, limits, True), truth)
+
+
+@pytest.mark.parametrize("children", [1, 12])
+def test_dealing_thin_means_keeps_the_nested_sums_close(children):
+    rng, cells = np.random.default_rng(0), np.arange(1200)
+    rows = Queries([cells // size for size in (1200, 120, 12, 2)], [1, 10, 100, 600]).rows(cells).of_cell
+    parent = 1 + rng.poisson(0.5, len(cells))
+    x = rng.dirichlet(np.arange(1, 13), len(cells))[:, :children] * parent[:, None]
+    limits = Limits(rows, np.zeros((1, children)), np.full((1, children), np.inf))
+    counts = round_by_dealing(x, parent if children > 1 else parent[:0], limits, True)
+    gaps = np.abs(peers.summing_matrix(rows, rows.max() + 1) @ (counts - x))
+    assert gaps[:111].max() <= 1.5
+    assert gaps.max() < 2
+    assert children == 1 or np.array_equal(counts.sum(axis=1), parent)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rounding_cell_by_cell_is_nearest_to_the_real_values(seed):
+    parent, measured, limits, _ = random_family(seed)
+    x = fit(parent, measured, limits)
+    counts = round_controlled(x, parent, limits, True, keep_sums=False)
+    assert_feasible(counts, parent, limits)
+    limited = kron(peers.summing_matrix(limits.row_of_cell, len(limits.lower)), eye_array(x.shape[1]))
+    shared = kron(eye_array(len(x)), np.ones((1, x.shape[1])))
+    rules = [
+        LinearConstraint(limited, limits.lower.ravel(), limits.upper.ravel()),
+        LinearConstraint(shared, parent, parent),
+    ]
+    best = milp(
+        1 - 2 * (x % 1).ravel(),
+        constraints=rules,
+        integrality=1,
+        bounds=Bounds(np.floor(x).ravel(), np.ceil(x).ravel()),
+    )
+    assert np.abs(counts - x).sum() == pytest.approx(np.abs(best.x - x.ravel()).sum(), abs=0.03)

@@ -68,7 +68,7 @@ class Prior:
 
 
 def _independent(family: Family, groups: Groups) -> Floats:
-    """The root has no parent to resemble, so its variables start out independent, with the margins that its tables show."""
+    """The root has no parent to resemble, so its variables start out independent, with their measured margins."""
     (rows, noisy, precision, _), limits = family.measured, family.limits
     rows, first_rows = np.ascontiguousarray((rows - rows[0]).T), rows[0]
     margins = []

@@ -147,7 +147,7 @@ def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
     header, above = headers[separator], len(headers[separator].above)
     positions = header.locate(columns, path.name, "line")
     # Each piece is parsed under the header, which sets how many values a row may have.
-    for table in chain([text[sum(map(len, top[:above])) :]], (top[above] + piece for piece in pieces)):
+    for table in chain([text[sum(map(len, top[:above])) :]], map(top[above].__add__, pieces)):
         try:
             grid = pl.read_csv(table.encode(), separator=separator, has_header=False, infer_schema=False)
         except pl.exceptions.PolarsError:
