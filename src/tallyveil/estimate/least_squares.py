@@ -21,7 +21,7 @@ from tallyveil.jit import kernel
 
 TOLERANCE = 0.005  # people
 MAX_SWEEPS = 3000
-IMBALANCE = 20.0
+IMBALANCE, SHRINKING = 3.0, 0.6  # a gap lags if it is this many times the largest move, and this much of what it was
 MAX_BOOST = 1e12
 REST = 16  # sweeps
 LIMIT_STIFFNESS = 1.5  # times the curvature of the measured terms
@@ -64,21 +64,21 @@ def _fit(
     aim = np.where(terms.weight > 0, terms.target, sums)
     pull = stiffness * (sums - aim)
     give, price = _give(rows, stiffness, allowed), np.zeros(len(x))
-    order, busy, boost = np.arange(len(x)), len(x), 1.0
+    order, busy, most_boost = np.arange(len(x)), len(x), 1.0
+    gaps, boost = np.zeros((2, *aim.shape)), np.ones(aim.shape)  # the last gaps, and those at the last rebalancing
     for sweep in range(MAX_SWEEPS):
         whole, before = busy == len(x), pull[steered]
         _shuffle(order[:busy], sweep)
         moved, busy = _sweep(order[:busy], parent, rows, stiffness, give, x, pull, price)
         # A row whose cells are all resting cannot respond, so steering it would overshoot.
         awake = steered if whole else steered[(pull[steered] != before).sum(axis=1) > 0]
-        gap = _steer(awake, terms, stiffness, aim, pull)
-        settled = max(moved * slowness * boost, gap) < tolerance
+        gap = _steer(awake, terms, stiffness, aim, pull, gaps[0])
+        settled = max(moved * slowness * most_boost, gap) < tolerance
         if settled and whole:
             break
-        factor = _rebalance(moved, gap, tolerance, boost) if sweep and sweep % REST == 0 else 1.0
-        if factor != 1:
-            _stiffen(factor, steered, terms, stiffness, aim, pull)
-            give, boost = _give(rows, stiffness, allowed), boost * factor
+        lagging = max(IMBALANCE * moved, tolerance)
+        if sweep and sweep % REST == 0 and _rebalance(steered, terms, lagging, gaps, boost, stiffness, aim, pull):
+            give, most_boost = _give(rows, stiffness, allowed), boost.max()
         # Most cells of a large schema stay empty, so those that did not move sit out the next few sweeps.
         if settled or 4 * busy > len(x) or sweep % REST == REST - 1:
             busy = len(x)
@@ -265,25 +265,41 @@ def _clearing_price(wish: Floats, give: Floats, cell: int, supply: int, price: f
 
 
 @kernel
-def _rebalance(moved: float, gap: float, tolerance: float, boost: float) -> float:
-    """Where noise dwarfs the counts, aims have far to go before any cell responds. Stiffer rows get there sooner."""
-    if gap > max(IMBALANCE * moved, tolerance) and boost < MAX_BOOST:
-        return 4.0
-    return 0.5 if moved > IMBALANCE * gap and boost > 1 else 1.0
+def _rebalance(
+    steered: Ints,
+    terms: Terms,
+    lagging: float,
+    gaps: Floats,
+    boost: Floats,
+    stiffness: Floats,
+    aim: Floats,
+    pull: Floats,
+) -> bool:
+    """Where noise dwarfs the counts, an aim has far to go before any cell responds. A stiffer row gets there sooner.
 
-
-@kernel
-def _stiffen(factor: float, steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats) -> None:
-    """Scale the steered rows' stiffness, and move their aims so that they pull as before."""
+    So stiffen the rows whose gap is large and hardly shrinks, and relax them once it has closed. Their aims move
+    so that they pull as before. Return whether any row changed.
+    """
+    changed = False
     for row in steered:
         for child in range(aim.shape[1]):
-            if stiffness[row, child] != terms.weight[row, child]:
-                aim[row, child] += (1 - 1 / factor) * pull[row, child] / stiffness[row, child]
-                stiffness[row, child] *= factor
+            gap, earlier = gaps[0, row, child], gaps[1, row, child]
+            gaps[1, row, child] = gap
+            if gap > max(lagging, SHRINKING * earlier) and boost[row, child] < MAX_BOOST:
+                factor = 4.0
+            elif gap * IMBALANCE < lagging and boost[row, child] > 1:
+                factor = 0.5
+            else:
+                continue
+            aim[row, child] += (1 - 1 / factor) * pull[row, child] / stiffness[row, child]
+            stiffness[row, child] *= factor
+            boost[row, child] *= factor
+            changed = True
+    return changed
 
 
 @kernel
-def _steer(steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats) -> float:
+def _steer(steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats, gaps: Floats) -> float:
     """Move each aim by the gap between its row's sum and where the real term would put it."""
     _, target, weight, low, high = terms
     largest = 0.0
@@ -297,5 +313,6 @@ def _steer(steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Fl
                 gap = min(max(best, low[row, child]), high[row, child]) - total
                 aim[row, child] += gap
                 pull[row, child] -= k * gap
+                gaps[row, child] = abs(gap)
                 largest = max(largest, abs(gap))
     return largest
