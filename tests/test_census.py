@@ -124,8 +124,8 @@ def test_a_block_worked_out_on_paper(tmp_path):
 
 
 def test_the_tribal_branch_and_the_target_areas_follow_the_bureaus_rules():
-    codes = ["4989", "4990", "5000", "8000", "9499", "9500", "9999"]
-    frame = pl.DataFrame({"block": "440010301001000", "AIANHH": codes, "COUSUB": "05140", "PLACE": "19180"})
+    codes = ["4989", "4990", "5000", "8000", "9499", "9500", "9999.0"]
+    frame = pl.DataFrame({"block": "440010301001000", "AIANHH": codes, "COUSUB": "05140", "PLACE": "19180.0"})
     areas = areas_of(frame, {})
     assert areas["tribal_area"].to_list() == ["4989", None, "5000", None, "9499", None, None]
     assert areas["locality"].to_list()[:2] == [None, "4400105140"]

@@ -34,6 +34,18 @@ def test_json_is_all_that_is_printed(run, example):
     assert result("tabulate", example.out)["rows"] == [{"count": 100}]
 
 
+def test_the_census_commands_work_together(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert round(json.loads(run("budget", "--preset", "pl94-units", "--json")[1])["epsilon"], 2) == 2.47
+    assert "Invented 500 people" in run("synth", "--people", 500, "-o", "region")[1]
+    assert run("release", "region", "-o", "persons")[0] == 0
+    assert run("check", "region/housing-units.toml")[0] == run("budget")[0] == 2
+    assert "epsilon = 17.44" in run("release", "region/housing-units.toml", "--link", "persons", "-o", "homes")[1]
+    assert "Wrote 500 rows" in run("export", "persons", "--layout", "ppmf", "-o", "ppmf.csv")[1]
+    assert "500 records" in run("import", "ppmf", "ppmf.csv", "-o", "back")[1]
+    assert run("tabulate", "back", "--area", "state")[1] == "state,count\n01,500\n"
+
+
 def test_each_command_prints_its_figures(run, example):
     guarantee = "rho = 0.5 (zCDP, replace neighbours), which gives epsilon = 6.839 at delta = 1e-10"
     assert guarantee in run("check", example.folder)[1]

@@ -9,7 +9,7 @@ import polars as pl
 
 from tallyveil.census.geography import OVERLAYS, overlay_code
 from tallyveil.errors import InputError
-from tallyveil.study.reader import read_headings, read_table
+from tallyveil.study.reader import read_batches, read_table
 
 BLOCK = "BLOCKID"
 KINDS = {
@@ -37,7 +37,8 @@ def read_assignments(files: Sequence[str | PathLike[str]], blocks: pl.Series) ->
 
 
 def _districts(path: Path, blocks: pl.Series, within: int) -> pl.Series:
-    others = [name for name in read_headings(path, [BLOCK], "block assignments") if name not in NOT_THE_DISTRICT]
+    headings = next(read_batches(path, [BLOCK], "block assignments")).headings
+    others = [name for name in headings if name.upper() not in NOT_THE_DISTRICT]
     if len(others) != 1:
         raise InputError(f"{path.name} should have {BLOCK} and one column of districts. Beside it there are {others}.")
     sheet = read_table(path, [BLOCK, *others], "block assignments")
@@ -45,7 +46,7 @@ def _districts(path: Path, blocks: pl.Series, within: int) -> pl.Series:
     codes, district = sheet.unique(BLOCK), sheet.spelled_one_way(others[0])
     covered = blocks.filter(blocks.str.head(2).is_in(codes.str.head(2).unique().implode()))
     if covered.is_empty():
-        raise InputError(f"{path.name} is for another state.")
+        raise InputError(f"{path.name} assigns none of these blocks. Is it for another state?")
     if len(missing := covered.filter(~covered.is_in(codes.implode()))):
         raise InputError(
             f'{path.name} lacks {len(missing):,} of the blocks, such as "{missing[0]}". '

@@ -54,9 +54,13 @@ def overlay_columns(headings: Collection[str]) -> list[str]:
 def area_code(columns: list[str]) -> pl.Expr:
     """Parts have known widths, so zeros that a spreadsheet dropped can be put back. A tract has no block part."""
     if len(columns) == 1:
-        return pl.col(columns[0]).str.replace(r"^\d+US", "")
-    parts = (pl.col(column).str.zfill(width) for column, width in zip(columns, CODE_PARTS.values(), strict=True))
+        return _padded(columns[0], 0).str.replace(r"^\d+US", "")
+    parts = (_padded(column, width) for column, width in zip(columns, CODE_PARTS.values(), strict=True))
     return pl.concat_str(parts, ignore_nulls=True)
+
+
+def _padded(column: str, width: int) -> pl.Expr:
+    return pl.col(column).str.strip_suffix(".0").str.zfill(width)
 
 
 def with_block(sheet: Sheet, columns: list[str]) -> Sheet:
@@ -72,7 +76,7 @@ def areas_of(frame: pl.DataFrame, assigned: Mapping[str, pl.Series]) -> pl.DataF
     """`block`, the overlays that the presets need, and any others that the columns or the assignments give."""
     overlays = {
         name: pl.coalesce(
-            *(overlay_code(pl.col(column).str.zfill(width), within) for column in columns if column in frame),
+            *(overlay_code(_padded(column, width), within) for column in columns if column in frame),
             pl.lit(None, pl.String),
         )
         for name, (columns, width, within) in OVERLAYS.items()

@@ -82,7 +82,7 @@ def import_ppmf(
         "unit": {"one": presets[0].privacy.unit, "many": presets[0].privacy.units},
     }
     (released / STATEMENT).write_text(json.dumps(statement, indent=2), encoding="utf-8")
-    notes = [ONLY_LISTED] * (areas is None)
+    notes = [f"Attributes: {', '.join(attributes)}.", *[ONLY_LISTED] * (areas is None)]
     return {"release": str(released), "blocks": len(blocks), "records": int(people.sum()), "notes": notes}
 
 

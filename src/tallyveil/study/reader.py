@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -55,8 +56,12 @@ def read_batches(source: TableSource, columns: Sequence[str], role: str) -> Iter
 
 
 def read_headings(source: TableSource, likely: Sequence[str], role: str) -> list[str]:
-    """The headings in capitals, for a table whose columns vary. The header is the row with most of the `likely`."""
-    return [heading.upper() for heading in next(read_batches(source, Likely(likely), role)).headings]
+    """The headings LIKE_THIS, for a table whose columns vary. The header is the row with most of the `likely`.
+
+    So an optional column that is misspelt is asked for, and refused, and not taken to be absent.
+    """
+    headings = next(read_batches(source, Likely(likely), role)).headings
+    return [re.sub(r"\W+", "_", heading.upper()) for heading in headings]
 
 
 def table_files(path: Path, role: str) -> list[Path]:

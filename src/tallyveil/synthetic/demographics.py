@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_table
 
 AGES = np.interp(np.arange(116), [0, 12, 27, 45, 58, 70, 80, 90, 100, 115], [36, 43, 46, 40, 44, 31, 15, 5, 0.3, 0.001])
@@ -38,6 +39,8 @@ def read_counties(source: TableSource) -> dict[str, Mix]:
     """From the Census Bureau's county population estimates. A county with blanks is left to the defaults."""
     by_sex = [f"{column}_{sex}" for column in RACE_COLUMNS for sex in ("MALE", "FEMALE")]
     sheet = read_table(source, ["FIPS", *AGE_COLUMNS, *by_sex], "counties")
+    if sheet.frame.is_empty():
+        raise InputError(f"{sheet.name} lists no counties.")
     sheet.digits("FIPS", 5)
     sheet = sheet.with_columns([pl.col(AGE_COLUMNS + by_sex).fill_null("0")])
     bands, people = (np.column_stack(list(map(sheet.whole_numbers, columns))) for columns in (AGE_COLUMNS, by_sex))
