@@ -60,7 +60,7 @@ FAULTS = {
         "min = 1\n",
         "min = 1\n" + HOUSES,
         'contradict each other in block "012":\nstudy.toml, line 33: the count of people whose age is 2 is at '
-        'least 1.\nstudy.toml, line 37: the count of people whose stage is "adult" is at most 0.',
+        'least 1.\nstudy.toml, line 37: the count of people whose stage is "adult" is exactly 0.',
     ),
     "repeated area": ("areas.csv", "2,021", "2,011", 'areas.csv, line 4: block "011" is already on line 2.'),
     "two spellings": ("areas.csv", "East,2", "east,2", 'line 4: town is "east" here, but "East" on line 2.'),
@@ -77,7 +77,7 @@ FAULTS = {
     ),
     "unknown section": ("study.toml", "[publish]", "[publsh]", 'line 33: "publsh" is not a known key. Did you mean'),
     "not TOML": ("study.toml", "rho = 0.5", "rho = ", "study.toml is not valid TOML: Invalid value (at line 23"),
-    "no budget": ("study.toml", "rho = 0.5", "", "line 22: privacy: give either rho or epsilon."),
+    "no budget": ("study.toml", "rho = 0.5", "", "line 22: give either rho or epsilon."),
     "two budgets": ("study.toml", "rho = 0.5", "rho = 1\nepsilon = 1", "give either rho or epsilon."),
     "infinite budget": ("study.toml", "0.5", "inf", "line 23: privacy.rho: inf is not a number"),
     "zero budget": ("study.toml", "0.5", "0", "the budget must be above 0"),

@@ -58,7 +58,7 @@ def test_the_statement_composes_both_budgets(town, tmp_path):
         17.44,
     ]
     page = " ".join(result.page.read_text().split())
-    assert "Together they give rho = 2.631" in page
+    assert 'class="headline">rho = 2.631' in page
     assert "one housing unit's record" in page
     assert str(tmp_path) not in page + (result.folder / "study.toml").read_text()
     with pytest.raises(tallyveil.InputError, match="no intervals"):

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 from distributed import Client
 from hypothesis import given, settings
@@ -143,6 +144,22 @@ def test_a_killed_command_finishes_with_the_same_noise_and_one_charge(region, tm
     assert finished.counts.equals(tallyveil.release(region[0], copy, workers=1).counts)
     assert len(Ledger().charges([name])) == finished.statement["dataset"]["releases"] == 1
     assert {path.name for path in (out / "private").iterdir()} <= {"lock", "run.json"}
+
+
+def test_no_worker_outlives_a_killed_command(region, tmp_path):
+    command = [BIN / "tallyveil", "release", region[0], "-o", tmp_path / "out", "--workers=2"]
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: checkpoints(tmp_path / "out") >= 3)
+        children = process.children()
+        process.kill()
+
+    def has_ended(child):
+        with suppress(psutil.NoSuchProcess):
+            return child.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    assert len(children) >= 2
+    wait_until(lambda: all(map(has_ended, children)))
 
 
 @pytest.mark.parametrize(("change", "kept"), [({}, 4), ({"estimator": "topdown"}, 0), ({"seed": 2}, 0)])

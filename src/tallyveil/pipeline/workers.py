@@ -1,5 +1,8 @@
 """Running a release's tasks: on threads, in processes or on a cluster. The counts are the same."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import contextmanager
@@ -15,7 +18,6 @@ from tallyveil.spill import stacked
 
 # Threads share the work more evenly, but lose time to Python's lock. Processes pay when each has many parts.
 PARTS_A_PROCESS = 4
-IDLE = 5  # seconds, after which a process ends, so that none outlives a release that was killed
 
 
 class Workers(NamedTuple):
@@ -35,11 +37,25 @@ def local_workers(count: int, parts: int) -> Iterator[Workers]:
         return
     from loky import ProcessPoolExecutor  # unlike the standard one, it does not run the caller's script again
 
-    executor = ProcessPoolExecutor(count, timeout=IDLE, env={"OPENBLAS_NUM_THREADS": "1"})
+    executor = ProcessPoolExecutor(
+        count, initializer=_end_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     try:
         yield Workers(count, executor, count + 1)
     finally:
         executor.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    """A worker holds records and the key, so it must not outlive a release that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere the parent's number does not change when it ends
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def run_tasks(

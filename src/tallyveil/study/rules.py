@@ -99,6 +99,8 @@ def describe_bound(rule: BoundSettings, units: str) -> str:
     def times(multiple: int | None) -> str:
         return str(multiple) if not rule.per else rule.per if multiple == 1 else f"{multiple} times {rule.per}"
 
+    if rule.min == rule.max:
+        return f"the count of {describe_where(rule.where, units)} is exactly {times(rule.min)}"
     parts = [f"at least {times(rule.min)}"] if rule.min else []
     if rule.max is not None:
         parts.append(f"at most {times(rule.max)}")
