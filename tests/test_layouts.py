@@ -117,7 +117,7 @@ def test_a_code_that_the_layout_lacks_is_refused_with_its_line(tmp_path):
 
 def test_a_misspelt_column_is_not_taken_to_be_absent(tmp_path):
     (tmp_path / "file.csv").write_text("GEOID,CENRACE,Voting Age\n010010001001000,1,2\n")
-    with pytest.raises(tallyveil.InputError, match='no column "VOTING_AGE". Did you mean "Voting Age"'):
+    with pytest.raises(tallyveil.InputError, match=r'no column "VOTING_AGE"\. Did you mean "Voting Age"'):
         tallyveil.import_census("ppmf", tmp_path / "file.csv", tmp_path / "out")
 
 
