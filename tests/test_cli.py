@@ -46,6 +46,16 @@ def test_the_census_commands_work_together(run, tmp_path, monkeypatch):
     assert run("tabulate", "back", "--area", "state")[1] == "state,count\n01,500\n"
 
 
+def test_the_accuracy_commands_print_their_figures(run, example):
+    assert run("release", example.without_noise().folder, "-o", example.out)[0] == 0
+    result = json.loads(run("evaluate", example.folder, f"ours={example.out}", "--json")[1])
+    assert {row["value"] for row in result["metrics"] if (row["method"], row["metric"]) == ("ours", "mae")} == {0}
+    assert run("evaluate", example.folder, "--epsilons", "1;2", "-o", example.out)[0] == 2
+    assert run("tabulate", example.out, "--table", "sex", "--denominator", "total")[1].endswith("male,55,100,0.55\n")
+    rows = json.loads(run("districts", example.out, "--area", "town", "--minority", "sex=male", "--json")[1])["rows"]
+    assert [row["chance_above_threshold"] for row in rows] == [1, 0]
+
+
 def test_each_command_prints_its_figures(run, example):
     guarantee = "rho = 0.5 (zCDP, replace neighbours), which gives epsilon = 6.839 at delta = 1e-10"
     assert guarantee in run("check", example.folder)[1]
@@ -76,6 +86,7 @@ def test_the_demo_runs_twice_and_leaves_the_users_ledger_alone(run, tmp_path, mo
     pages = [Path(run("demo")[1].splitlines()[-1]) for _ in range(2)]
     assert pages[0] != pages[1]
     assert all(page.is_file() for page in pages)
+    assert "<h3>bayes</h3>" in pages[0].read_text().partition("<h3>topdown</h3>")[0] != pages[0].read_text()
     assert not ledger_path.exists()
     records = pl.read_csv("tallyveil-demo/study/records.csv").join(
         pl.read_csv("tallyveil-demo/study/areas.csv"), "block"

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.budget import budget
     from tallyveil.pipeline.check import check
     from tallyveil.pipeline.demo import demo
+    from tallyveil.pipeline.districts import districts
+    from tallyveil.pipeline.evaluate import evaluate
     from tallyveil.pipeline.export import export
     from tallyveil.pipeline.import_census import import_census
     from tallyveil.pipeline.plan import plan
@@ -17,7 +19,20 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.tabulate import tabulate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "budget", "check", "demo", "export", "import_census", "plan", "release", "synth", "tabulate"]
+__all__ = [
+    "InputError",
+    "budget",
+    "check",
+    "demo",
+    "districts",
+    "evaluate",
+    "export",
+    "import_census",
+    "plan",
+    "release",
+    "synth",
+    "tabulate",
+]
 
 
 def __getattr__(name: str) -> object:

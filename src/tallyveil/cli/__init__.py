@@ -7,12 +7,34 @@ from typing import Annotated
 import typer
 
 from tallyveil import __version__
-from tallyveil.cli import budget, check, demo, export, import_census, plan, release, synth, tabulate
+from tallyveil.cli import (
+    budget,
+    check,
+    demo,
+    districts,
+    evaluate,
+    export,
+    import_census,
+    plan,
+    release,
+    synth,
+    tabulate,
+)
 from tallyveil.errors import InputError
 
 # A traceback with local variables could print records or the key.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, check.check, budget.budget, plan.plan, release.release, tabulate.tabulate, synth.synth):
+for command in (
+    demo.demo,
+    check.check,
+    budget.budget,
+    plan.plan,
+    release.release,
+    tabulate.tabulate,
+    districts.districts,
+    evaluate.evaluate,
+    synth.synth,
+):
     app.command()(command)
 app.command("import")(import_census.import_census)
 app.command()(export.export)

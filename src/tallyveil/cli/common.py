@@ -1,20 +1,38 @@
 """Arguments and printing that the commands share."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml, or its folder.")]
 LinkOption = Annotated[Path | None, typer.Option(help="The earlier release that the study is bound to.")]
 OutOption = Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")]
+TableOutOption = Annotated[
+    Path | None, typer.Option("--out", "-o", help="A .csv, .csv.gz or .parquet file. The default is to print CSV.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, indent=2))
+
+
+def print_rows(table: "pl.DataFrame", saved: Path | None, *, as_json: bool) -> None:
+    from tallyveil.report.files import write_csv
+
+    if as_json:
+        print_json({"columns": table.columns, **({"file": str(saved)} if saved else {"rows": table.to_dicts()})})
+    elif saved:
+        print(f"Wrote {len(table):,} rows to {saved}")
+    else:
+        write_csv(table, sys.stdout.buffer)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

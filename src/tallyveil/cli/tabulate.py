@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, print_json
+from tallyveil.cli.common import JsonOption, TableOutOption, print_rows
 
 
 def tabulate(
@@ -15,20 +14,26 @@ def tabulate(
     areas: Annotated[Path | None, typer.Option(help="A file that assigns finest areas to areas of your own.")] = None,
     interval: Annotated[float | None, typer.Option(help="Add low and high, at a level such as 0.9.")] = None,
     zeros: Annotated[bool, typer.Option(help="Include the rows whose count is 0.")] = True,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A .csv, .csv.gz or .parquet file. The default is to print CSV.")
+    denominator: Annotated[
+        str | None, typer.Option(help="Add rates, over a coarser table such as total, or over another release.")
     ] = None,
+    numerator: Annotated[Path | None, typer.Option(help="Add rates of this file's counts, over the table's.")] = None,
+    per: Annotated[float, typer.Option(help="Give rates for this many, such as 100000.")] = 1,
+    out: TableOutOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a table from a release, at no cost in privacy."""
-    from tallyveil.report.files import write_csv
-
     result = tallyveil.tabulate(
-        release, table, area, areas=areas, interval=interval, zeros=zeros, out=out, progress=True
+        release,
+        table,
+        area,
+        areas=areas,
+        interval=interval,
+        denominator=denominator,
+        numerator=numerator,
+        per=per,
+        zeros=zeros,
+        out=out,
+        progress=True,
     )
-    if as_json:
-        print_json({"columns": result.columns, **({"file": str(out)} if out else {"rows": result.to_dicts()})})
-    elif out:
-        print(f"Wrote {len(result):,} rows to {out}")
-    else:
-        write_csv(result, sys.stdout.buffer)
+    print_rows(result, out, as_json=as_json)

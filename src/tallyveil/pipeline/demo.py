@@ -1,17 +1,24 @@
 """The main job on an invented region."""
 
+from dataclasses import dataclass
 from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 
 from tallyveil.pipeline.drafts import require_unused
+from tallyveil.pipeline.evaluate import Evaluation, evaluate
 from tallyveil.pipeline.release import Release, release
 from tallyveil.progress import progress_bar
 from tallyveil.synthetic.region import write_region
 
 
-def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> Release:
-    """Invent a region of about 100,000 people in `out/study`, and release it to `out/release`.
+@dataclass(frozen=True)
+class Demo(Release):
+    accuracy: Evaluation
+
+
+def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> Demo:
+    """Invent a region of about 100,000 people in `out/study`, release it to `out/release`, and evaluate that.
 
     The release is a real one, charged to a ledger of its own in `out`.
     """
@@ -19,7 +26,8 @@ def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> R
     require_unused(folder)
     with progress_bar("Inventing a region", None, progress):
         write_region(folder / "study")
-    return release(folder / "study", folder / "release", ledger=folder / "ledger.sqlite", progress=progress)
+    result = release(folder / "study", folder / "release", ledger=folder / "ledger.sqlite", progress=progress)
+    return Demo(result.folder, evaluate(folder / "study", result, simulate=["topdown"], progress=progress))
 
 
 def _unused_folder() -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.arrays import Histograms, membership
 from tallyveil.errors import InputError
 from tallyveil.estimate.bounds import packed
 from tallyveil.pipeline.layout import AREAS
@@ -19,7 +19,7 @@ from tallyveil.study.measurements import ExactCounts
 from tallyveil.study.parts import parts_of
 from tallyveil.study.reader import read_table
 from tallyveil.study.rules import Bound, Exact
-from tallyveil.study.schema import Schema, Table, refines
+from tallyveil.study.schema import Schema, refines
 from tallyveil.study.study import Study, read_settings
 
 
@@ -71,21 +71,11 @@ def _require_areas(study: Study, folder: Path, finest: str) -> None:
 
 def _same(study: Study, earlier: Schema, counts: Histograms, name: str) -> ExactCounts:
     table = study.schema.table(name)
-    cells = membership(_cells_in(table, earlier), table.size)
+    try:
+        cells = membership(earlier.cells_in(table), table.size)
+    except InputError as error:
+        raise InputError(f"the earlier release does not have this table: {error}") from None
     return ExactCounts(Exact(study.tree.finest, table), (counts @ cells).sorted_indices())
-
-
-def _cells_in(table: Table, earlier: Schema) -> Ints:
-    """The table's cell for each cell of the earlier schema. Variables and their values are matched by name."""
-    cells = np.zeros(earlier.size, np.int64)
-    for mine in table.variables:
-        try:
-            theirs = earlier.table(mine.name)
-        except InputError:
-            raise InputError(f'the earlier release has no attribute or recode "{mine.name}".') from None
-        position = np.array(mine.positions(theirs.variables[0].labels))
-        cells = cells * len(mine.labels) + position[earlier.grouping(theirs)]
-    return cells
 
 
 def _refuse_conflicts(study: Study, same: list[ExactCounts]) -> None:

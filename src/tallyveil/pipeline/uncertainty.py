@@ -1,13 +1,15 @@
-"""Intervals for a table of a release, from its public files alone."""
+"""How wrong a release's counts may be, from its public files alone."""
 
 import json
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tallyveil.arrays import Histograms, Ints, membership
 from tallyveil.errors import InputError
-from tallyveil.estimate.tasks import Spreads
 from tallyveil.pipeline.layout import UNCERTAINTY
 from tallyveil.pipeline.released import released_counts
 from tallyveil.planning.intervals import intervals
@@ -19,25 +21,50 @@ from tallyveil.study.study import Study
 MAX_VALUES = 300_000_000
 
 
-def table_intervals(
-    folder: Path, study: Study, estimator: str, table: Table, members: Histograms, level: float, progress: bool
-) -> tuple[Ints, Ints]:
-    """The ends as [area, cell], for the areas whose leaves are the rows of `members`."""
-    if study.settings.link.binds or not (folder / UNCERTAINTY).exists():
-        raise InputError("There are no intervals for a release that was imported, or bound to an earlier one.")
-    counts = released_counts(folder, study)
-    runs, cells = replicate_count(counts), membership(study.schema.grouping(table), table.size)
-    if runs * members.shape[0] * table.size > MAX_VALUES:
-        raise InputError("This table is too large for intervals. Choose a coarser table or larger areas.")
-    with progress_bar("Simulating errors", runs, progress) as advance:
-        truths, releases = zip(*replicates(study, counts, estimator, stored_spreads(folder), advance), strict=True)
+@dataclass(frozen=True)
+class Uncertain:
+    """A release. Its sums are for the areas whose leaves are the rows of `members`, and the columns of `cells`."""
 
-    def tabulated(*populations: Histograms) -> Ints:
-        return np.array([(members @ (population @ cells)).toarray() for population in populations])
+    folder: Path
+    study: Study
+    statement: dict[str, Any]
+    progress: bool
 
-    return intervals(tabulated(counts)[0], tabulated(*releases), tabulated(*truths), level)
+    def cells_of(self, table: Table) -> Histograms:
+        return membership(self.study.schema.cells_in(table), table.size)
 
+    def sums(self, members: Histograms, cells: Histograms) -> Ints:
+        self._require_room(members, cells, 1)
+        return np.asarray((members @ (self._counts @ cells)).toarray())
 
-def stored_spreads(folder: Path) -> list[Spreads]:
-    stored = json.loads((folder / UNCERTAINTY).read_bytes())["spreads"]
-    return [{int(depth): np.array(values) for depth, values in task.items()} for task in stored]
+    def replicated(self, members: Histograms, cells: Histograms) -> tuple[Ints, Ints]:
+        """Simulated releases, and the populations that they were of, each as [replicate, area, cell]."""
+        self._require_room(members, cells, replicate_count(self._counts))
+        truths, releases = (
+            np.array([(members @ (population @ cells)).toarray() for population in side])
+            for side in zip(*self._replicates, strict=True)
+        )
+        return releases, truths
+
+    def intervals(self, members: Histograms, table: Table, level: float) -> tuple[Ints, Ints]:
+        """The ends as [area, cell]."""
+        cells = self.cells_of(table)
+        return intervals(self.sums(members, cells), *self.replicated(members, cells), level)
+
+    @cached_property
+    def _counts(self) -> Histograms:
+        return released_counts(self.folder, self.study)
+
+    @cached_property
+    def _replicates(self) -> list[tuple[Histograms, Histograms]]:
+        if self.study.settings.link.binds or not (self.folder / UNCERTAINTY).exists():
+            raise InputError("There are no intervals or chances for a release that was imported, or bound to another.")
+        stored = json.loads((self.folder / UNCERTAINTY).read_bytes())["spreads"]
+        spreads = [{int(depth): np.array(values) for depth, values in task.items()} for task in stored]
+        with progress_bar("Simulating errors", replicate_count(self._counts), self.progress) as advance:
+            return replicates(self.study, self._counts, self.statement["estimator"], spreads, advance)
+
+    @staticmethod
+    def _require_room(members: Histograms, cells: Histograms, times: int) -> None:
+        if times * members.shape[0] * cells.shape[1] > MAX_VALUES:
+            raise InputError("This table is too large for intervals or rates. Choose a coarser one or larger areas.")

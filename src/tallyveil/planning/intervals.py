@@ -9,7 +9,7 @@ because some areas are measured better than others. A class with few errors uses
 import numpy as np
 from scipy.special import stdtrit
 
-from tallyveil.arrays import Ints
+from tallyveil.arrays import Floats, Ints
 
 CLASS_SIZE, MOST_CLASSES = 60, 24
 BLEND = 3.0  # in an entry's scale, its class counts as this many replicates
@@ -18,7 +18,7 @@ ROUND_OUT = 0.1  # both ends are included, so rounding them to the nearest would
 PLENTY = 12  # errors beyond each end of the interval
 
 
-def intervals(counts: Ints, released: Ints, truths: Ints, level: float) -> tuple[Ints, Ints]:
+def intervals(counts: Ints, released: Ints, truths: Ints | Floats, level: float) -> tuple[Ints, Ints]:
     """The ends for `counts` [area, cell], given replicates as [replicate, area, cell]."""
     low, high = np.empty(counts.shape), np.empty(counts.shape)
     parts = np.linspace(0, 1, 1 + np.clip(len(counts) // CLASS_SIZE, 1, MOST_CLASSES))[1:-1]

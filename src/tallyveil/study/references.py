@@ -64,6 +64,8 @@ def check_references(document: Document, settings: Settings, schema: Schema) -> 
     with document.at("roles"):
         for role in filter(None, [*roles.ordered, roles.sex, roles.group, *roles.known, *roles.sensitive]):
             schema.variable(role)
+        for condition in (roles.children, roles.in_households, roles.occupied):
+            schema.where(condition)
     with document.at("topdown", "rounding"):
         for name in settings.topdown.rounding if isinstance(settings.topdown.rounding, list) else ():
             schema.variable(name)

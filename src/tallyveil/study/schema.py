@@ -108,6 +108,15 @@ class Schema:
             group = group * len(variable.labels) + self._along_axis(variable)
         return np.broadcast_to(group, self.detailed.shape).flatten()
 
+    def cells_in(self, table: Table) -> Ints:
+        """As `grouping`, for a table of another schema. Variables and their values are matched by name."""
+        own = []
+        for theirs in table.variables:
+            mine = self.variable(theirs.name)
+            position = np.array(theirs.positions(mine.labels))
+            own.append(Variable(mine.name, theirs.labels, mine.axis, position[mine.label_of_value]))
+        return self.grouping(Table(table.name, tuple(own)))
+
     def frame(self, codes: pl.Series, counts: Histograms) -> pl.DataFrame:
         """The non-zero cells, as the row's code, each attribute's value and `count`."""
         entries = counts.sorted_indices().tocoo()

@@ -247,6 +247,9 @@ class RoleSettings(Section):
     known: Annotated[list[str], BeforeValidator(_listed)] = []
     sensitive: Annotated[list[str], BeforeValidator(_listed)] = []
     household: str | None = None
+    children: Where = {}
+    in_households: Where = {}
+    occupied: Where = {}
     names: dict[str, str] = {}
 
 

@@ -1,0 +1,1 @@
+"""How far protected counts are from the truth. All that comes out of here is confidential."""

@@ -1,0 +1,213 @@
+"""One set of protected counts against the truth."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Histograms, Ints
+from tallyveil.assess import metrics
+from tallyveil.assess.counts import Counts, Kind, kinds_of
+from tallyveil.assess.roles import roles_of, scale
+from tallyveil.errors import InputError
+from tallyveil.study.exact import tabulated
+from tallyveil.study.references import require_among
+from tallyveil.study.schema import Table, Variable
+from tallyveil.study.study import Study
+
+ENOUGH_AREAS, VALUES_AT_ONCE = 8, 2**22
+
+
+class Figure(NamedTuple):
+    topic: str
+    metric: str
+    value: float
+    area: str = ""
+    table: str = ""
+    size: str = "all"
+    group: str = ""
+
+
+class Homes(NamedTuple):
+    """For each leaf."""
+
+    occupied: Ints
+    all: Ints | None
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """What is kept of one run."""
+
+    figures: list[Figure]
+    totals: dict[str, Ints]  # by kind of area
+    pyramids: Ints | None  # [shown area, sex, age]
+    groups: Ints | None  # [area in focus, group]
+
+
+class Assessor:
+    def __init__(self, study: Study, truth: Histograms, focus: str | None = None) -> None:
+        self.study, self.truth, self.roles = study, Counts(study.schema, truth), roles_of(study)
+        self.kinds, schema = kinds_of(study, truth), study.schema
+        if not truth.nnz:
+            raise InputError("The records count nobody, so there is nothing to compare with.")
+        published = study.settings.publish.areas or [kind.name for kind in self.kinds]
+        self.shown = [kind for kind in self.kinds if kind.name in (*published, focus)] or self.kinds
+        if focus:
+            require_among(focus, [kind.name for kind in self.kinds], "a level or an overlay with several areas")
+        whole = (kind for kind in self.shown if len(kind.totals) >= ENOUGH_AREAS and kind.totals.sum() == truth.sum())
+        chosen = (kind for kind in self.kinds if kind.name == focus and kind.totals.any())
+        self.focus = next(chosen if focus else whole, self.kinds[-1])
+        order = np.argsort(self.focus.totals, kind="stable")[np.count_nonzero(self.focus.totals == 0) :]
+        self.examples = {"largest": int(order[-1]), "median": int(order[len(order) // 2]), "smallest": int(order[0])}
+        names = ["total", *(study.settings.publish.tables or study.settings.attributes), "detailed"]
+        self.tables = list(dict.fromkeys(map(schema.table, names)))
+
+    def assess(self, released: Counts, homes: tuple[Homes, Homes] | None = None) -> Assessed:
+        """`homes` are the true and the released ones that go with these persons."""
+        leaf_totals = np.asarray(released.leaves.sum(axis=1))
+        totals = {kind.name: np.asarray(kind.members @ leaf_totals) for kind in self.kinds}
+        figures = [*self._faults(released), *self._housing(released, homes)]
+        for kind in self.kinds:
+            for size, areas in kind.subsets.items():
+                summary = metrics.summary(kind.totals[areas], totals[kind.name][areas])
+                figures += _each("totals", summary, area=kind.name, table="total", size=size)
+            figures += [*self._tables(kind, released), *self._order(kind, released), *self._groups(kind, released)]
+        return Assessed(figures, totals, self.pyramids(released), self.groups(released))
+
+    def pyramids(self, counts: Counts) -> Ints | None:
+        if not self.roles.ordered:
+            return None
+        age = self.roles.ordered[0]
+        found = self._dense(self.focus.members[list(self.examples.values())], counts, self.roles.sex, age)
+        return None if found is None else found.reshape(len(self.examples), -1, len(age.labels))
+
+    def groups(self, counts: Counts) -> Ints | None:
+        return self._dense(self.focus.members, counts, self.roles.group) if self.roles.group else None
+
+    def homes(self, counts: Counts) -> Homes | None:
+        """Of a study of homes. One that counts only households has its public `size` for all homes."""
+        schema, size = self.study.schema, self.study.settings.areas.size
+        if (occupied := counts.where(schema, self.roles.occupied or {})) is None:
+            return None
+        public = self.study.areas[size].to_numpy() if size else None
+        return Homes(occupied, counts.where(schema, {}) if self.roles.occupied else public)
+
+    def _dense(self, members: Histograms, counts: Counts, *variables: Variable | None) -> Ints | None:
+        table = counts.table(self._crossing(*variables))
+        return None if table is None else np.asarray((members @ table).toarray())
+
+    def _crossing(self, *variables: Variable | None) -> Table:
+        return self.study.schema.table("*".join(dict.fromkeys(variable.name for variable in variables if variable)))
+
+    def _tables(self, kind: Kind, released: Counts) -> Iterator[Figure]:
+        for table in self.tables:
+            true, other = self.truth.table(table), released.table(table)
+            if true is not None and other is not None:
+                true, other = kind.members @ true, kind.members @ other
+                l1 = np.asarray(abs(other - true).sum(axis=1))
+                yield Figure("tables", "one_minus_tvd", metrics.one_minus_tvd(true, other), kind.name, table.name)
+                for size, areas in kind.subsets.items():
+                    yield Figure("tables", "l1", metrics.mean(l1[areas].astype(float)), kind.name, table.name, size)
+
+    def _order(self, kind: Kind, released: Counts) -> Iterator[Figure]:
+        for variable in self.roles.ordered:
+            table, parts = self._crossing(self.roles.sex, variable), []
+            step = 1 + VALUES_AT_ONCE // table.size
+            for start in range(0, len(kind.totals), step):
+                members = kind.members[start : start + step]
+                true, other = (self._dense(members, side, self.roles.sex, variable) for side in (self.truth, released))
+                if true is not None and other is not None:
+                    rows = (-1, len(variable.labels))
+                    parts.append(metrics.quantile_errors(true.reshape(rows), other.reshape(rows), scale(variable)))
+            for name, errors in zip(("quantile_l1", "median_error"), zip(*parts, strict=True), strict=False):
+                yield Figure("order", name, metrics.mean(np.concatenate(errors)), kind.name, table.name)
+
+    def _groups(self, kind: Kind, released: Counts) -> Iterator[Figure]:
+        if not (group := self.roles.group):
+            return
+        true, other = (self._dense(kind.members, side, group) for side in (self.truth, released))
+        if true is None or other is None:
+            return
+        where, holds = {"area": kind.name, "table": group.name}, metrics.largest_group_holds(true, other)
+        for size, areas in kind.subsets.items():
+            if size not in ("all", "0"):
+                yield Figure("largest_group", "share_within_5_points", metrics.mean(holds[areas]), size=size, **where)
+        yield from _each("segregation", _beside("theil_h", metrics.theil_h(true), metrics.theil_h(other)), **where)
+        burdens, before, after = metrics.burdens(true, other), metrics.dissimilarity(true), metrics.dissimilarity(other)
+        for at, label in enumerate(map(str, group.labels)):
+            yield from _each("groups", metrics.summary(true[:, at], other[:, at]), group=label, **where)
+            yield from _each("equity", {name: values[at] for name, values in burdens.items()}, group=label, **where)
+            yield from _each("segregation", _beside("dissimilarity", before[at], after[at]), group=label, **where)
+
+    def _faults(self, released: Counts) -> Iterator[Figure]:
+        study, finest = self.study, self.study.codes.name
+        for side, counts in (("true", self.truth), ("released", released)):
+            faults = {}
+            if (children := self.roles.children) and children.keys().isdisjoint(self.roles.in_households):
+                young, everyone = (
+                    counts.where(study.schema, {**self.roles.in_households, **who}) for who in (children, {})
+                )
+                if young is not None and everyone is not None:
+                    faults["children but no adult in households"] = int(((young > 0) & (young == everyone)).sum())
+            if (cells := counts.table(study.schema.detailed)) is not None:
+                if not study.rules.possible.all():
+                    faults["an impossible record"] = int(
+                        np.count_nonzero(cells @ (~study.rules.possible).astype(np.int64))
+                    )
+                if study.rules.bounds:
+                    faults["a broken bound"] = len(
+                        np.unique(np.concatenate([b.broken_in(cells) for b in study.rules.bounds]))
+                    )
+                for rule in study.rules.exact:
+                    gaps = tabulated(study, cells - self.truth.leaves, rule).counts
+                    missed = np.count_nonzero(abs(gaps).sum(axis=1))
+                    yield Figure(
+                        "faults",
+                        side,
+                        int(missed),
+                        study.tree.levels[rule.depth],
+                        group=f'a wrong exact "{rule.table.name}"',
+                    )
+            yield from (Figure("faults", side, count, finest, group=name) for name, count in faults.items())
+
+    def _housing(self, released: Counts, homes: tuple[Homes, Homes] | None) -> Iterator[Figure]:
+        sides, residents = (self.truth, released), None
+        if homes:
+            found = [counts.where(self.study.schema, self.roles.in_households) for counts in sides]
+            residents = [counts for counts in found if counts is not None]
+        elif self.roles.occupied or self.study.settings.privacy.unit == "household":
+            true, other = map(self.homes, sides)
+            homes = (true, other) if true and other else None
+        if not homes:
+            return
+        if residents and len(residents) == 2:
+            for side, people, units in zip(("true", "released"), residents, homes, strict=True):
+                for name, count in metrics.housing_faults(people, units.occupied).items():
+                    yield Figure("faults", side, count, self.study.codes.name, group=name)
+            yield from self._rates(
+                "household size", [(people, units.occupied) for people, units in zip(residents, homes, strict=True)]
+            )
+        yield from self._rates(
+            "vacancy rate, %", [(100 * (side.all - side.occupied), side.all) for side in homes if side.all is not None]
+        )
+
+    def _rates(self, name: str, sides: list[tuple[Ints, Ints]]) -> Iterator[Figure]:
+        for kind in self.kinds if sides else ():
+            true, other = (metrics.ratio(*(np.asarray(kind.members @ part) for part in side)) for side in sides)
+            errors: Floats = (other - true)[np.isfinite(other - true)]
+            found = {
+                "true": metrics.mean(true[np.isfinite(true)]),
+                "mae": metrics.mean(np.abs(errors)),
+                "bias": metrics.mean(errors),
+            }
+            yield from _each("housing", found, area=kind.name, group=name)
+
+
+def _each(topic: str, values: Mapping[str, float], **where: str) -> list[Figure]:
+    return [Figure(topic, metric, value, **where) for metric, value in values.items()]
+
+
+def _beside(name: str, true: float, released: float) -> dict[str, float]:
+    return {f"{name}_true": true, f"{name}_error": released - true}

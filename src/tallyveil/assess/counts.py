@@ -1,0 +1,79 @@
+"""The two sides of a comparison, and the areas that they are compared in."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.errors import InputError
+from tallyveil.study.schema import Schema, Table
+from tallyveil.study.settings import Where
+from tallyveil.study.study import Study
+
+SIZES = np.array([0, 1, 10, 50, 100, 500, 1000, 5000, 10_000, 50_000, 100_000])
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Counts for a study's leaves. Those from elsewhere may have other attributes, and so lack some of its tables."""
+
+    schema: Schema
+    leaves: Histograms
+    _tables: dict[str, "Histograms | None"] = field(default_factory=dict)
+
+    def table(self, table: Table) -> "Histograms | None":
+        if table.name not in self._tables:
+            try:
+                self._tables[table.name] = self.leaves @ membership(self.schema.cells_in(table), table.size)
+            except InputError:
+                self._tables[table.name] = None
+        return self._tables[table.name]
+
+    def where(self, schema: Schema, condition: Where) -> Ints | None:
+        """Each leaf's count of a condition on the study's schema."""
+        table = schema.table("*".join(condition) or "total")
+        wanted = np.zeros(table.size, np.int64)
+        wanted[schema.grouping(table)[schema.where(condition)]] = 1
+        counts = self.table(table)
+        return None if counts is None else np.asarray(counts @ wanted)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A level or an overlay."""
+
+    name: str
+    members: Histograms
+    names: pl.Series
+    totals: Ints  # the true ones
+
+    @cached_property
+    def sizes(self) -> dict[str, Ints]:
+        """The areas of each size class that has any."""
+        number = np.searchsorted(SIZES, self.totals, side="right") - 1
+        return {size_label(at): np.flatnonzero(number == at) for at in np.unique(number)}
+
+    @cached_property
+    def subsets(self) -> dict[str, Ints]:
+        return {"all": np.arange(len(self.totals)), "populated": np.flatnonzero(self.totals), **self.sizes}
+
+
+def size_label(number: int) -> str:
+    if number + 1 == len(SIZES):
+        return f"{SIZES[number]:,}+"
+    return f"{SIZES[number]:,} to {SIZES[number + 1] - 1:,}" if number else "0"
+
+
+def kinds_of(study: Study, truth: Histograms) -> list[Kind]:
+    """Every level and overlay with more than one area, largest areas first. Each is named as `[roles]` says."""
+    areas, kinds, totals = study.settings.areas, [], np.asarray(truth.sum(axis=1))
+    for name in areas.levels + areas.overlays:
+        members = study.members(name)
+        if members.shape[0] > 1 or name == areas.levels[-1]:
+            first = study.areas[members.indices[members.indptr[:-1]]]
+            path = areas.levels[: areas.levels.index(name) + 1] if first[name].is_duplicated().any() else [name]
+            names = pl.coalesce(pl.col(study.settings.roles.names.get(name, [])), pl.concat_str(path, separator=" / "))
+            kinds.append(Kind(name, members, first.select(names).to_series(), np.asarray(members @ totals)))
+    return sorted(kinds, key=lambda kind: len(kind.totals))

@@ -1,0 +1,194 @@
+"""The figures behind each chart. Their number does not grow with the number of areas.
+
+Each table has a `panel` and a `method`. In a sweep the panels are the budgets, and all show one kind of area.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.ndimage import gaussian_filter1d
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.assess import metrics
+from tallyveil.assess.assessor import Assessed, Assessor
+from tallyveil.assess.counts import Kind
+from tallyveil.assess.roles import numbers_in, scale
+
+TRUTH = "truth"
+BINS, MOST_PANELS, POINTS, MOST_GROUPS, WORST, MOST_AGES = 121, 9, 900, 9, 2, 200
+
+
+class Method(NamedTuple):
+    name: str
+    epsilon: float | None  # in a sweep
+    runs: list[Assessed]
+
+
+class Series:
+    def __init__(self, assessor: Assessor, methods: Sequence[Method]) -> None:
+        self._assessor, self._methods = assessor, methods
+        self.is_sweep = any(method.epsilon for method in methods)
+
+    def densities(self, *, percent: bool) -> pl.DataFrame:
+        """Kernel densities of the error of the total, out to beyond where 95% of each method's errors lie."""
+        parts = []
+        for panel, kind, methods in self._panels():
+            errors = [self._errors(kind, method, percent=percent)[:, kind.totals > 0].ravel() for method in methods]
+            reach = max(1.6 * max(np.quantile(np.abs(own), 0.95) for own in errors), 0.01 if percent else 3.0)
+            edges, step = np.linspace(-reach, reach, BINS + 1, retstep=True)
+            for method, own in zip(methods, errors, strict=True):
+                spread = float(np.diff(np.quantile(own, [0.25, 0.75]))[0]) / 1.34 or own.std()
+                width = max(0.9 * spread * len(own) ** -0.2, step, 0 if percent else 0.6)
+                density = gaussian_filter1d(
+                    np.histogram(own, edges)[0] / len(own) / step, width / step, mode="constant"
+                )
+                parts.append(_frame(panel, method.name, error=edges[:-1] + step / 2, density=density))
+        return pl.concat(parts)
+
+    def boxes(self, *, percent: bool) -> pl.DataFrame:
+        parts = []
+        for panel, kind, methods in self._panels():
+            for size, areas in kind.sizes.items():
+                for method in methods if size != "0" or not percent else ():
+                    errors = self._errors(kind, method, percent=percent)[:, areas]
+                    ends = dict(
+                        zip(
+                            ("p5", "p25", "median", "p75", "p95"),
+                            np.quantile(errors, [0.05, 0.25, 0.5, 0.75, 0.95]),
+                            strict=True,
+                        )
+                    )
+                    least = int(kind.totals[areas].min())
+                    parts.append(
+                        _frame(
+                            panel, method.name, size=[size], least=least, areas=len(areas), mean=errors.mean(), **ends
+                        )
+                    )
+        return pl.concat(parts)
+
+    def pyramids(self, band: int) -> dict[str, pl.DataFrame]:
+        """Each method's first run, as counts for each unit of age. There is one table, or in a sweep one an area."""
+        assessor, roles = self._assessor, self._assessor.roles
+        truth = assessor.pyramids(assessor.truth)
+        if truth is None or (band > 1 and numbers_in(roles.ordered[0]) is None):
+            return {}
+        ages = scale(roles.ordered[0])
+        edges = np.append(ages, 2 * ages[-1] - ages[-2:][0] + (len(ages) == 1))
+        first = np.flatnonzero(np.diff(ages // band, prepend=-np.inf))
+        if len(first) > MOST_AGES or (band > 1 and len(first) == len(ages)):
+            return {}
+        starts, ends = edges[first], edges[[*first[1:], len(ages)]]
+        sexes, tables = (
+            [str(label) for label in roles.sex.labels] if roles.sex else ["all"],
+            dict[str, list[pl.DataFrame]](),
+        )
+
+        def rows(panel: str, name: str, counts: Ints) -> Iterator[pl.DataFrame]:
+            for sex, banded in zip(sexes, np.add.reduceat(counts, first, axis=1), strict=False):
+                yield _frame(panel, name, sex=sex, start=starts, end=ends, count=banded)
+
+        for number, (which, area) in enumerate(assessor.examples.items()):
+            title = f"{which.capitalize()}: {assessor.focus.names[area]} ({assessor.focus.totals[area]:,})"
+            for method in self._methods:
+                if (found := method.runs[0].pyramids) is not None:
+                    panel = _budget(method) if self.is_sweep else title
+                    parts = tables.setdefault(title if self.is_sweep else "", [])
+                    parts += [*rows(panel, TRUTH, truth[number]), *rows(panel, method.name, found[number])]
+        return {title: pl.concat(parts).unique(maintain_order=True) for title, parts in tables.items()}
+
+    def shares(self) -> pl.DataFrame | None:
+        """The largest groups' shares in each method's first run, for areas spread evenly over the sizes."""
+        assessor, truth = self._assessor, self._assessor.groups(self._assessor.truth)
+        methods = [(method, found) for method in self._methods if (found := method.runs[0].groups) is not None]
+        if truth is None or not methods or not assessor.roles.group:
+            return None
+        groups = [at for at in np.argsort(-truth.sum(axis=0), kind="stable")[:MOST_GROUPS] if truth[:, at].any()]
+        order = np.argsort(assessor.focus.totals, kind="stable")[np.count_nonzero(assessor.focus.totals == 0) :]
+        areas = order[
+            np.unique(np.linspace(0, len(order) - 1, POINTS // len(groups) // (1 + 3 * self.is_sweep)).astype(int))
+        ]
+        parts = []
+        for method, found in methods:
+            true, released = (
+                100 * metrics.ratio(counts[areas], counts[areas].sum(axis=1, keepdims=True))
+                for counts in (truth, found)
+            )
+            for at in groups:
+                label = str(assessor.roles.group.labels[at])
+                columns = {
+                    "area": assessor.focus.names.gather(areas),
+                    "group": label,
+                    "true": true[:, at],
+                    "released": released[:, at],
+                }
+                parts.append(_frame(_budget(method) if self.is_sweep else label, method.name, **columns))
+        return pl.concat(parts).drop_nans()
+
+    def by_blocks(self) -> pl.DataFrame:
+        """The mean absolute error of populated areas, in classes by how many finest areas they have."""
+        levels, parts = self._assessor.study.tree.levels, []
+        panels = {"Levels of the hierarchy": True, **({} if self.is_sweep else {"Areas that cut across it": False})}
+        for panel, is_level in panels.items():
+            kinds = [kind for kind in self._assessor.kinds if (kind.name in levels) == is_level and kind.totals.any()]
+            if not kinds:
+                continue
+            populated = np.concatenate([kind.totals > 0 for kind in kinds])
+            leaves = np.concatenate([np.diff(kind.members.indptr) for kind in kinds])[populated]
+            classes = np.unique(np.ceil(np.log(leaves) / np.log(3) - 1e-9), return_inverse=True)[1]
+            areas = np.bincount(classes)
+            for method in self._methods:
+                errors = np.abs(np.hstack([self._errors(kind, method, percent=False) for kind in kinds])).mean(axis=0)
+                sums = {"finest_areas": np.bincount(classes, leaves), "mae": np.bincount(classes, errors[populated])}
+                means = {name: total / areas for name, total in sums.items()}
+                parts.append(_frame(_budget(method) or panel, method.name, areas=areas, **means))
+        return pl.concat(parts)
+
+    def worst(self) -> pl.DataFrame:
+        """The areas furthest off in each method's first run: in people, and in percent."""
+        parts, focus = [], self._assessor.focus
+        for kind in [focus] if self.is_sweep else self._assessor.shown:
+            for method in self._methods:
+                released = method.runs[0].totals[kind.name]
+                errors, percents = released - kind.totals, metrics.percent_errors(kind.totals, released)
+                rankings = (
+                    np.argsort(-np.abs(by), kind="stable")[: 1 if self.is_sweep else WORST]
+                    for by in (errors, percents * (kind.totals > 0))
+                )
+                areas = np.array(list(dict.fromkeys(np.concatenate(list(rankings)))))
+                columns = {
+                    "true": kind.totals[areas],
+                    "released": released[areas],
+                    "error": errors[areas],
+                    "percent": percents[areas],
+                }
+                parts.append(
+                    _frame(_budget(method) or kind.name, method.name, area=kind.names.gather(areas), **columns)
+                )
+        return pl.concat(parts)
+
+    def _panels(self) -> Iterator[tuple[str, Kind, list[Method]]]:
+        if self.is_sweep:
+            for panel in dict.fromkeys(map(_budget, self._methods)):
+                yield panel, self._assessor.focus, [method for method in self._methods if _budget(method) == panel]
+        else:
+            yield from (
+                (kind.name, kind, list(self._methods))
+                for kind in self._assessor.shown[-MOST_PANELS:]
+                if kind.totals.any()
+            )
+
+    @staticmethod
+    def _errors(kind: Kind, method: Method, *, percent: bool) -> Floats:
+        """As [run, area]."""
+        released = np.array([run.totals[kind.name] for run in method.runs])
+        return metrics.percent_errors(kind.totals, released) if percent else (released - kind.totals).astype(float)
+
+
+def _budget(method: Method) -> str:
+    return f"epsilon {method.epsilon:g}" if method.epsilon else ""
+
+
+def _frame(panel: str, method: str, **columns: object) -> pl.DataFrame:
+    return pl.DataFrame({"panel": panel, "method": method, **columns})

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tallyveil
+from tallyveil.cli.common import JsonOption, TableOutOption, print_rows
+from tallyveil.errors import InputError
+
+
+def districts(
+    release: Annotated[Path, typer.Argument(metavar="OUT", help="The folder of a release.")],
+    area: Annotated[str | None, typer.Option(help="The level, overlay or column that names the districts.")] = None,
+    areas: Annotated[Path | None, typer.Option(help="A file that assigns finest areas to districts.")] = None,
+    tolerance: Annotated[float, typer.Option(help="The deviation from the mean population that is allowed.")] = 0.05,
+    minority: Annotated[list[str] | None, typer.Option(help="A group, as NAME=VALUE. It can be repeated.")] = None,
+    among: Annotated[list[str] | None, typer.Option(help="Whose share it is, such as voting_age=18+.")] = None,
+    threshold: Annotated[float, typer.Option(help="The minority share that matters.")] = 0.5,
+    out: TableOutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a district plan: each deviation and minority share, and the chance that it truly crosses a line."""
+    result = tallyveil.districts(
+        release,
+        area,
+        areas=areas,
+        tolerance=tolerance,
+        minority=_condition(minority),
+        among=_condition(among),
+        threshold=threshold,
+        out=out,
+        progress=True,
+    )
+    print_rows(result, out, as_json=as_json)
+
+
+def _condition(clauses: list[str] | None) -> dict[str, list[str]]:
+    condition: dict[str, list[str]] = {}
+    for clause in clauses or ():
+        name, _, value = clause.partition("=")
+        if not value:
+            raise InputError(f'"{clause}" should be like race=black.')
+        condition.setdefault(name, []).append(value)
+    return condition

@@ -1,0 +1,92 @@
+"""Reading protected counts of any origin, for the areas of a study."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Ints
+from tallyveil.assess.counts import Counts
+from tallyveil.errors import InputError
+from tallyveil.pipeline.layout import AREAS, COUNTS, PUBLIC, SIMULATION, STATEMENT
+from tallyveil.pipeline.released import open_release, released_entries
+from tallyveil.report.wording import guarantee_in_words
+from tallyveil.spill import gathered
+from tallyveil.study.codes import CodeIndex
+from tallyveil.study.document import open_document
+from tallyveil.study.reader import TableSource, read_batches, read_headings
+from tallyveil.study.schema import Schema
+from tallyveil.study.settings import Settings
+from tallyveil.study.study import Study, read_settings
+
+
+class Compared(NamedTuple):
+    name: str
+    counts: Counts
+    notes: list[str]
+    design: str = ""  # what runs of one method have in common, besides the name
+    plan: Settings | None = None  # those of one of our releases
+
+
+def read_compared(study: Study, source: TableSource, name: str | None) -> Compared:
+    path = Path(source) if isinstance(source, str | PathLike) else None
+    if path and any((folder / STATEMENT).is_file() for folder in (path, path / PUBLIC, path / SIMULATION)):
+        return _release(study, path, name)
+    return _table(study, source, name or (path.name.partition(".")[0] if path else "counts"))
+
+
+def _release(study: Study, path: Path, name: str | None) -> Compared:
+    folder, statement = open_release(path)
+    (settings, schema), finest = read_settings(open_document(folder)), study.codes.name
+    if settings.areas.levels[-1] != finest:
+        raise InputError(f"{path} is by {settings.areas.levels[-1]}, and the study by {finest}.")
+    listed = (
+        CodeIndex(pl.read_parquet(folder / AREAS, columns=[finest], glob=False)[finest]).positions(study.codes) >= 0
+    )
+    if not (listed.any() if statement.get("imported") else listed.all()):  # microdata lists no empty areas
+        raise InputError(
+            f'{path} has no {finest} "{study.codes[int(listed.argmin())]}". Is it a release of this study?'
+        )
+    counts = _counts(study, schema, released_entries(folder, schema, study))
+    design = "" if name else settings.model_dump_json(include={"privacy", "measure", "regroup", "exact", "link"})
+    name = name or statement["estimator"] or statement["title"]
+    notes = [f"{name}: {guarantee_in_words(statement)}."] if "definition" in statement else []
+    if (
+        outside := pl.scan_parquet(folder / COUNTS, glob=False).select(pl.sum("count")).collect().item()
+        - counts.leaves.sum()
+    ):
+        notes.append(f"{name} has {outside:,} records in areas that the study does not list. They are left out.")
+    return Compared(name, counts, notes + _lacking(study, counts, name), design, settings if settings.measure else None)
+
+
+def _table(study: Study, source: TableSource, name: str) -> Compared:
+    """In the layout of `counts.parquet`, or with a row a record. It need not keep the study's rules."""
+    finest, attributes = study.codes.name, study.schema.attributes
+    columns = [finest, *study.settings.attributes]
+    counted = "COUNT" in read_headings(source, columns, "counts")
+
+    def entries() -> Iterator[tuple[Ints, Ints, Ints]]:
+        for sheet in read_batches(source, columns + ["count"] * counted, "counts"):
+            values = [sheet.values(attribute.name, attribute.labels) for attribute in attributes]
+            cells = np.ravel_multi_index(values, study.schema.detailed.shape)
+            yield (
+                sheet.areas(finest, study.index),
+                cells,
+                sheet.whole_numbers("count") if counted else np.ones_like(cells),
+            )
+
+    return Compared(name, _counts(study, study.schema, entries()), [])
+
+
+def _counts(study: Study, schema: Schema, entries: Iterator[tuple[Ints, Ints, Ints]]) -> Counts:
+    return Counts(schema, gathered(entries, np.array([0, study.tree.leaves]), schema.size, None))
+
+
+def _lacking(study: Study, counts: Counts, name: str) -> list[str]:
+    absent = [each for each in study.settings.attributes if counts.table(study.schema.table(each)) is None]
+    return [f"{name} does not have the study's {', '.join(absent)}, so tables of those are left out for it."] * bool(
+        absent
+    )

@@ -1,0 +1,100 @@
+"""A district plan under noise, from a release's public files alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+from scipy.special import stdtr
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.assess.metrics import ratio
+from tallyveil.errors import InputError
+from tallyveil.pipeline.chosen_areas import chosen_areas
+from tallyveil.pipeline.released import open_release
+from tallyveil.pipeline.uncertainty import Uncertain
+from tallyveil.planning.intervals import BLEND, MARGIN
+from tallyveil.report.files import write_table
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import load_study
+
+Condition = Mapping[str, "str | int | Sequence[str | int]"]
+EVERYONE, BASE, MINORITY = range(3)
+
+
+def districts(
+    release: str | PathLike[str],
+    area: str | None = None,
+    *,
+    areas: "TableSource | None" = None,
+    tolerance: float = 0.05,
+    minority: Condition | None = None,
+    among: Condition | None = None,
+    threshold: float = 0.5,
+    out: str | PathLike[str] | None = None,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """Each district's population, its deviation from the mean, and the chance that this truly exceeds `tolerance`.
+
+    The districts are a level or an overlay, `area`, or are assigned by the file `areas`. With `minority`, such as
+    `{"race": "black"}`, also its share `among` some or all people, and the chance that this is truly above `threshold`.
+    """
+    if area is None and areas is None:
+        raise InputError("Name the districts with --area, or assign them with --areas.")
+    if not (0 < tolerance < 1 and 0 < threshold < 1) or (among and not minority):
+        raise InputError("The tolerance and the threshold are shares between 0 and 1, and --among needs --minority.")
+    folder, statement = open_release(Path(release))
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} already exists. Choose a new name.")
+    study = load_study(folder)
+    chosen, counts = (
+        chosen_areas(study, study.schema.table("total"), area, areas),
+        Uncertain(folder, study, statement, progress),
+    )
+    base, within = (
+        study.schema.where(
+            {name: [own] if isinstance(own, str | int) else list(own) for name, own in (condition or {}).items()}
+        )
+        for condition in (among, minority)
+    )
+    cells = csr_array(np.column_stack([np.ones_like(base), base, base & within]).astype(np.int64))
+    sums, (releases, truths) = counts.sums(chosen.members, cells), counts.replicated(chosen.members, cells)
+
+    def spread(figure: Callable[[Ints], Floats], weight: Ints) -> Floats:
+        return _scale(np.nan_to_num(figure(truths) - figure(releases)), np.maximum(weight, 1))
+
+    deviation, scale = _deviation(sums), spread(_deviation, np.ones(len(sums), np.int64))
+    beyond = sum(_chance_above(sign * deviation, scale, tolerance, len(truths)) for sign in (1, -1))
+    columns = {"population": sums[:, EVERYONE], "deviation": deviation, "chance_beyond_tolerance": beyond}
+    if minority:
+        chance = _chance_above(_share(sums), spread(_share, sums[:, BASE]), threshold, len(truths))
+        columns |= {"minority_share": _share(sums), "chance_above_threshold": chance}
+    if taken := columns.keys() & chosen.listed.columns:
+        raise InputError(f'The districts cannot be called "{min(taken)}". Give them another name.')
+    result = chosen.listed.hstack(pl.DataFrame(columns).fill_nan(None))
+    if statement["notice"]:
+        result = result.with_columns(notice=pl.lit(statement["notice"]))
+    if out is not None:
+        write_table(result, Path(out), confidential=bool(statement["notice"]))
+    return result
+
+
+def _deviation(sums: Ints) -> Floats:
+    people = sums[..., EVERYONE]
+    return ratio(people, people.mean(axis=-1, keepdims=True)) - 1
+
+
+def _share(sums: Ints) -> Floats:
+    return ratio(sums[..., MINORITY], sums[..., BASE])
+
+
+def _scale(errors: Floats, weight: Ints) -> Floats:
+    """The size of each district's error. A few replicates say little, so it leans on the others', in people."""
+    squares = (errors * weight) ** 2
+    return np.asarray(MARGIN * np.sqrt((squares.sum(axis=0) + BLEND * squares.mean()) / (len(errors) + BLEND)) / weight)
+
+
+def _chance_above(value: Floats, scale: Floats, limit: float, replicates: int) -> Floats:
+    return np.asarray(np.where(scale > 0, stdtr(replicates + BLEND, ratio(value - limit, scale)), value > limit))

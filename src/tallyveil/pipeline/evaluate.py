@@ -1,0 +1,253 @@
+"""Accuracy against the truth, with a report."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import product
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from tallyveil.arrays import Histograms
+from tallyveil.assess.assessor import Assessed, Assessor, Homes
+from tallyveil.assess.bottom_up import bottom_up
+from tallyveil.assess.counts import Counts
+from tallyveil.assess.page import NOTICE, accuracy_page
+from tallyveil.assess.series import TRUTH, Method
+from tallyveil.assess.summary import averaged, in_short
+from tallyveil.cores import cores
+from tallyveil.errors import InputError
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.pipeline.compared import Compared, read_compared
+from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION, STATEMENT
+from tallyveil.planning.planner import planned
+from tallyveil.planning.simulation import simulate as simulate_release
+from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget
+from tallyveil.progress import progress_bar
+from tallyveil.records.read import read_records
+from tallyveil.report.files import write_table
+from tallyveil.report.wording import guarantee_in_words
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.references import require_among
+from tallyveil.study.settings import Settings
+from tallyveil.study.study import Study, load_study, revised
+
+SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
+BOTTOM_UP, REPORT, METRICS = "bottom-up", "accuracy.html", "metrics.csv"
+MOST_METHODS, MOST_BUDGETS = 7, 24
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    report: Path
+    metrics: pl.DataFrame
+    summary: dict[str, list[str]]  # sentences for each method
+
+
+def evaluate(
+    study: StudySource,
+    *releases: "TableSource | Mapping[str, Sequence[TableSource]]",
+    out: str | PathLike[str] | None = None,
+    simulate: Sequence[str] = (),
+    sweep: bool | Sequence[float] = False,
+    runs: int = 1,
+    area: str | None = None,
+    homes_study: StudySource | None = None,
+    homes: Sequence["TableSource"] = (),
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Compare releases with the study's records, and write a confidential report to `private/` in `out`.
+
+    Each of `releases` is a release's folder, a table of counts, or a mapping from a method's name to its runs.
+    `simulate` names estimators, or "bottom-up", to run `runs` times. `sweep` runs them at several epsilons.
+    `area` is the kind of area to look at closely. `homes` has a release of `homes_study` for each release.
+    """
+    named = [
+        (name, run)
+        for each in releases
+        for name, own in (each.items() if isinstance(each, Mapping) else [(None, [each])])
+        for run in own
+    ]
+    budgets = list(SWEEP if sweep is True else sweep or [])
+    simulate = list(dict.fromkeys([simulate] if isinstance(simulate, str) else simulate or ["bayes"] * bool(budgets)))
+    _check_options(len(named), simulate, budgets, runs, len(homes) if homes or homes_study else None, homes_study)
+    private = _private_folder(out, named[0][1] if named else None)
+    with progress_bar("Comparing", None, progress):
+        loaded = load_study(study, areas)
+        assessor = Assessor(loaded, read_records(loaded, records).truth, area)
+        compared = [read_compared(loaded, source, name) for name, source in named]
+        beside = _homes(loaded, homes_study, homes) if homes_study else [None] * len(compared)
+        found: dict[tuple[str, float | None], list[Assessed]] = {}
+        for name, each, own_homes in zip(_names(compared), compared, beside, strict=True):
+            found.setdefault((name, None), []).append(assessor.assess(each.counts, own_homes))
+    labels = {name: f"{name}, simulated" if (name, None) in found else name for name in simulate}
+    if len(names := {name for name, _ in found} | set(labels.values())) > MOST_METHODS or TRUTH in names:
+        raise InputError(
+            f'A report has room for {MOST_METHODS} methods, none called "{TRUTH}". Give runs of one method one name.'
+        )
+    if simulate:
+        jobs = list(product(simulate, list[float | None](budgets) or [None], range(runs)))
+        for (name, epsilon, _), assessed in zip(jobs, _simulated(assessor, compared, jobs, progress), strict=True):
+            found.setdefault((labels[name], epsilon), []).append(assessed)
+    with progress_bar("Drawing", None, progress):
+        methods = [Method(name, epsilon, own) for (name, epsilon), own in found.items()]
+        figures, notes = averaged(methods), list(dict.fromkeys(note for each in compared for note in each.notes))
+        page = accuracy_page(
+            assessor,
+            methods,
+            figures,
+            _about(assessor, methods),
+            [*notes, *_simulation_notes(loaded, simulate, budgets)],
+        )
+    try:
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private.chmod(0o700)
+    except OSError as error:
+        raise InputError(f"{private} cannot be written: {error.strerror}.") from None
+    (private / REPORT).touch(mode=0o600)
+    (private / REPORT).write_text(page, encoding="utf-8")
+    write_table(figures.with_columns(notice=pl.lit(NOTICE)), private / METRICS, confidential=True)
+    return Evaluation(private / REPORT, figures, in_short(assessor, figures))
+
+
+def _check_options(
+    releases: int, simulate: Sequence[str], budgets: Sequence[float], runs: int, homes: int | None, homes_study: object
+) -> None:
+    for name in simulate:
+        require_among(name, [*ESTIMATORS, BOTTOM_UP], "a method to simulate")
+    faults = {
+        "Give a release to evaluate, a method to --simulate, or --sweep.": not releases and not simulate,
+        "A sweep simulates its own releases. Leave out the others.": releases and budgets,
+        f"A sweep takes up to {MOST_BUDGETS} different epsilons, each from 1e-6 to 1e6.": not (
+            len(set(budgets)) == len(budgets) <= MOST_BUDGETS
+            and all(math.isfinite(each) and 1e-6 <= each <= 1e6 for each in budgets)
+        ),
+        "There must be from 1 to 1,000 runs.": not 1 <= runs <= 1000,
+        "Give the study of homes, and one release of it for each release of persons.": homes is not None
+        and (homes != releases or homes_study is None),
+    }
+    if found := [message for message, is_fault in faults.items() if is_fault]:
+        raise InputError(found[0])
+
+
+def _private_folder(out: str | PathLike[str] | None, first: object) -> Path:
+    """By default, that of the first release. It is never inside a folder that is meant to be published."""
+    if out is None:
+        path = Path(first).resolve() if isinstance(first, str | PathLike) else None
+        path = path.parent if path and path.name in (PUBLIC, SIMULATION) else path
+        if not path or not any((path / name / STATEMENT).is_file() for name in (PUBLIC, SIMULATION)):
+            raise InputError("Say with -o in which folder to write the report.")
+        return path / PRIVATE
+    if inside := [path for path in (Path(out).resolve(), *Path(out).resolve().parents) if (path / STATEMENT).is_file()]:
+        raise InputError(
+            f"{inside[0]} holds a release's public files, and the report is confidential. Choose another folder."
+        )
+    return Path(out) / PRIVATE
+
+
+def _names(compared: Sequence[Compared]) -> list[str]:
+    """Releases are runs of one method if they have one estimator and the same settings."""
+    kinds = {
+        each.name: list(dict.fromkeys(other.design for other in compared if other.name == each.name))
+        for each in compared
+    }
+    return [
+        each.name + (f" ({kinds[each.name].index(each.design) + 1})" if len(kinds[each.name]) > 1 else "")
+        for each in compared
+    ]
+
+
+def _homes(persons: Study, source: StudySource, releases: Sequence["TableSource"]) -> list[tuple[Homes, Homes] | None]:
+    study = load_study(source)
+    order, assessor = persons.leaves_in(study), Assessor(study, read_records(study).truth)
+    if (order < 0).any():
+        raise InputError(f'The study of homes has no {persons.codes.name} "{persons.codes[int(order.argmin())]}".')
+
+    def in_order(counts: Counts) -> Homes:
+        if (found := assessor.homes(counts)) is None:
+            raise InputError("A release of homes does not say which are occupied.")
+        return Homes(found.occupied[order], None if found.all is None else found.all[order])
+
+    return [(in_order(assessor.truth), in_order(read_compared(study, each, None).counts)) for each in releases]
+
+
+def _simulated(
+    assessor: Assessor, compared: Sequence[Compared], jobs: Sequence[tuple[str, float | None, int]], progress: bool
+) -> Iterator[Assessed]:
+    study = plan = assessor.study
+    if not study.settings.measure and any(name != BOTTOM_UP for name, _, _ in jobs):
+        with progress_bar("Planning", None, progress):  # a release of this study shows what a plan would choose
+            plans = (each.plan for each in compared if each.plan and _same_shape(each.plan, study.settings))
+            theirs = next(plans, None)
+            plan = revised(study, measure=theirs.measure, regroup=theirs.regroup) if theirs else planned(study)
+    truth, back = assessor.truth.leaves[plan.leaves_in(study)], study.leaves_in(plan)
+
+    def run(job: tuple[str, float | None, int]) -> Assessed:
+        name, epsilon, seed = job
+        own = plan if epsilon is None else _at(plan, epsilon)
+        counts: Histograms = (
+            bottom_up(own, truth, seed) if name == BOTTOM_UP else simulate_release(own, truth, ESTIMATORS[name], seed)
+        )
+        advance(1)
+        return assessor.assess(Counts(study.schema, counts[back]))
+
+    pool = ThreadPoolExecutor(cores())
+    try:
+        with progress_bar("Simulating", len(jobs), progress) as advance:
+            yield from list(pool.map(run, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _same_shape(first: Settings, second: Settings) -> bool:
+    one, other = ((each.attributes, each.recodes, each.areas.levels, each.areas.overlays) for each in (first, second))
+    return one == other
+
+
+def _at(study: Study, epsilon: float) -> Study:
+    """With the same kind of noise, at another epsilon."""
+    privacy = study.settings.privacy
+    budget = {
+        "rho": None,
+        "epsilon": Fraction(str(epsilon)),
+        "delta": None if privacy.is_pure else privacy.delta or DEFAULT_DELTA,
+    }
+    return replace(study, settings=study.settings.model_copy(update={"privacy": privacy.model_copy(update=budget)}))
+
+
+def _about(assessor: Assessor, methods: Sequence[Method]) -> str:
+    runs = {method.name: len(method.runs) for method in methods}
+    listed = "; ".join(f"{name}, {count} run{'s' * (count > 1)}" for name, count in runs.items())
+    study = assessor.study
+    people = f"{assessor.truth.leaves.sum():,} {study.settings.privacy.units}"
+    return f"{people} in {study.tree.leaves:,} {study.codes.name} areas. Compared: {listed}."
+
+
+def _simulation_notes(study: Study, simulate: Sequence[str], budgets: Sequence[float]) -> Iterator[str]:
+    privacy = study.settings.privacy
+    if budgets:
+        kind = (
+            "pure DP"
+            if privacy.is_pure
+            else f"converted from zCDP at delta = {float(privacy.delta or DEFAULT_DELTA):g}"
+        )
+        yield (
+            f"Each epsilon is {kind}, with {privacy.neighbours} neighbours, and is split as the study's own budget is."
+        )
+    elif simulate:
+        yield f"Simulated at {guarantee_in_words(Budget.declared(privacy).guarantee())}."
+    if "topdown" in simulate:
+        yield "topdown is a re-implementation of the US Census Bureau's design, not its code."
+    if BOTTOM_UP in simulate:
+        yield (
+            "bottom-up spends the whole budget on the finest areas, half on totals and half on cells, and fits "
+            "each alone."
+        )
+    if simulate and study.settings.link.binds:
+        yield "Simulations are not bound to an earlier release."

@@ -1,0 +1,192 @@
+"""Charts from plain tables, as Vega-Lite specifications and as SVG.
+
+Users' labels go in only as data, never as field names or expressions.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import polars as pl
+
+Spec: TypeAlias = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Dashes and shapes repeat them for print.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+DASHES = [[1, 0], [5, 2], [2, 2], [8, 2, 2, 2], [1, 3], [10, 3], [4, 4]]
+SHAPES = ["circle", "triangle-up", "square", "diamond", "cross", "triangle-down", "triangle-right"]
+GUIDE, TRUTH_FILL = "#8a94a3", "#d3d9e2"
+CONFIG = {
+    "font": "Helvetica, Arial, sans-serif",
+    "view": {"stroke": None},
+    "mark": {"aria": False},
+    "axis": {
+        "gridColor": "#edf0f4",
+        "domainColor": GUIDE,
+        "tickColor": GUIDE,
+        "labelFontSize": 11,
+        "titleFontSize": 11,
+        "titleFontWeight": "normal",
+        "tickCount": 5,
+        "aria": False,
+    },
+    "legend": {"orient": "top", "title": None, "labelFontSize": 12, "labelLimit": 300, "columns": 4},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 250},
+}
+
+
+def as_svg(spec: Spec) -> str:
+    import vl_convert  # slow to start
+
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+
+
+def densities(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
+    encoding = {"x": _number("error", f"Released less true, {unit}"), "y": {**_number("density", None), "axis": None}}
+    line = {"mark": "line", "encoding": {**encoding, **_by(methods, "strokeDash")}}
+    return _panels(table, [_zero("x"), line], height=120, margin=20)
+
+
+def boxes(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
+    sizes = table.sort("least")["size"].unique(maintain_order=True).to_list()
+    place = {
+        "x": {"field": "size", "type": "ordinal", "sort": sizes, "title": "True size", "axis": {"labelAngle": -40}},
+        "xOffset": {"field": "method", "type": "nominal", "sort": list(methods)},
+    }
+
+    def span(mark: Spec, low: str, high: str) -> Spec:
+        return {
+            "mark": mark,
+            "encoding": {**place, **_by(methods), "y": _number(low, f"Error, {unit}"), "y2": {"field": high}},
+        }
+
+    middle = {**place, "y": _number("median", f"Error, {unit}")}
+    median = [
+        {"mark": {"type": "tick", "thickness": 4}, "encoding": {**middle, **_by(methods)}},  # for a box of no height
+        {"mark": {"type": "tick", "color": "#1c2430", "thickness": 1.2, "opacity": 1}, "encoding": middle},
+    ]
+    return _panels(
+        table,
+        [_zero("y"), span({"type": "rule"}, "p5", "p95"), span({"type": "bar", "opacity": 0.8}, "p25", "p75"), *median],
+    )
+
+
+def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
+    """The first sex goes left. A band's width is its count for each unit of age, so that unequal bands compare."""
+    sexes = table["sex"].unique(maintain_order=True).to_list()[:2]
+    side = pl.when(pl.col("sex").eq(sexes[0]) & (len(sexes) > 1)).then(-1).otherwise(1)
+    bars = table.filter(pl.col("sex").is_in(sexes)).with_columns(
+        width=side * pl.col("count") / (pl.col("end") - pl.col("start"))
+    )
+    corners = (
+        bars.select("panel", "method", "sex", "width", age=pl.concat_list("start", "end"))
+        .explode("age")
+        .with_row_index("step")
+    )
+    encoding = {
+        "x": {
+            **_number("width", "   |   ".join(sexes)),
+            "axis": {"labelExpr": "format(abs(datum.value), '~r')"},
+            "stack": None,
+        },
+        "y": {**_number("age", age), "scale": {"nice": False, "zero": False}},
+        "detail": {"field": "sex", "type": "nominal"},
+        "order": {"field": "step", "type": "quantitative"},
+    }
+    is_method = {"field": "method", "oneOf": list(methods)}
+    truth = {
+        "transform": [{"filter": {"not": is_method}}],
+        "mark": {"type": "area", "orient": "horizontal", "color": TRUTH_FILL},
+        "encoding": encoding,
+    }
+    lines = {
+        "transform": [{"filter": is_method}],
+        "mark": {"type": "line", "strokeWidth": 1.1},
+        "encoding": {**encoding, **_by(methods)},
+    }
+    return _panels(corners, [truth, lines], height=210)
+
+
+def shares(table: pl.DataFrame, methods: Sequence[str]) -> Spec:
+    top = pl.max_horizontal("true", "released").max().over("panel")
+    dots = {
+        "x": _number("true", "True share, %"),
+        "y": _number("released", "Released share, %"),
+        **_by(methods, "shape"),
+    }
+    diagonal = {
+        "transform": [{"aggregate": [{"op": "max", "field": "top", "as": "top"}]}, {"calculate": "0", "as": "zero"}],
+        "mark": {"type": "rule", "color": GUIDE},
+        "encoding": {
+            "x": {**dots["x"], "field": "zero"},
+            "y": {**dots["y"], "field": "zero"},
+            "x2": {"field": "top"},
+            "y2": {"field": "top"},
+        },
+    }
+    points = {"mark": {"type": "point", "size": 16, "strokeWidth": 1, "opacity": 0.75}, "encoding": dots}
+    return _panels(table.with_columns(top=top), [points, diagonal], height=180)
+
+
+def by_blocks(table: pl.DataFrame, methods: Sequence[str], finest: str, unit: str) -> Spec:
+    encoding = {
+        "x": _number("finest_areas", f"Number of {finest} areas", "log"),
+        "y": _number("mae", f"Mean error, {unit}", "symlog"),
+    }
+    ticks = [0, *(step * 10**power for power in range(9) for step in (1, 3))]
+    encoding["y"]["axis"] = {"values": ticks, "format": "~s", "labelOverlap": True}
+    return _panels(table, _marked_lines(encoding, methods), height=170)
+
+
+def accuracy_by_budget(table: pl.DataFrame, kinds: Sequence[str]) -> Spec:
+    """`method` holds the kind of area here."""
+    x = {
+        **_number("epsilon", "epsilon (left is more private)", "log"),
+        "axis": {"values": [10.0**power for power in range(-6, 7)], "format": "~g"},
+    }
+    return _panels(table, _marked_lines({"x": x, "y": _number("one_minus_tvd", "1 - TVD")}, kinds), height=170)
+
+
+def _marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
+    return [
+        {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": {**encoding, **_by(methods)}},
+        {"mark": {"type": "point", "filled": True, "opacity": 1}, "encoding": {**encoding, **_by(methods, "shape")}},
+    ]
+
+
+def _number(field: str, title: str | None, scale: str = "linear") -> Spec:
+    return {"field": field, "type": "quantitative", "title": title, "scale": {"type": scale}}
+
+
+def _by(methods: Sequence[str], also: str | None = None) -> Spec:
+    ranges: dict[str, Sequence[object]] = {"color": COLOURS, "strokeDash": DASHES, "shape": SHAPES}
+    return {
+        channel: {"field": "method", "type": "nominal", "scale": {"domain": list(methods), "range": ranges[channel]}}
+        for channel in filter(None, ("color", also))
+    }
+
+
+def _zero(axis: str) -> Spec:
+    one_row = [{"aggregate": [{"op": "count", "as": "rows"}]}]
+    return {
+        "transform": one_row,
+        "mark": {"type": "rule", "color": GUIDE},
+        "encoding": {axis: {"datum": 0, "type": "quantitative"}},
+    }
+
+
+def _panels(table: pl.DataFrame, layers: list[Spec], height: int = 150, margin: int = 55) -> Spec:
+    """Small multiples, three to a row and each with its own axes."""
+    panels = table["panel"].unique(maintain_order=True).to_list()
+    across = 2 if len(panels) == 4 else min(3, len(panels))
+    return {
+        "data": {"values": table.to_dicts()},
+        "facet": {"field": "panel", "type": "nominal", "sort": panels, "title": None},
+        "columns": across,
+        "spec": {
+            "width": 720 // across - margin - 120 * (across == 1),
+            "height": height + 60 * (across == 1),
+            "layer": layers,
+        },
+        "resolve": {"scale": {"x": "independent", "y": "independent", "xOffset": "independent"}},
+        "config": CONFIG,
+    }
