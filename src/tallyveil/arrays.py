@@ -21,6 +21,10 @@ def histograms(areas: Ints, cells: Ints, counts: Ints, shape: tuple[int, int]) -
     return result
 
 
+def row_sums(counts: Histograms) -> Ints:
+    return np.asarray(counts.sum(axis=1), np.int64)
+
+
 def membership(group_of: Ints, groups: int) -> Histograms:
     """A row for each item, with a 1 in the column of its group."""
     items = len(group_of)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Histograms, Ints
+from tallyveil.arrays import Floats, Histograms, Ints, row_sums
 from tallyveil.assess import metrics
 from tallyveil.assess.counts import Counts, Kind, kinds_of
 from tallyveil.assess.roles import roles_of, scale
@@ -66,7 +66,7 @@ class Assessor:
 
     def assess(self, released: Counts, homes: tuple[Homes, Homes] | None = None) -> Assessed:
         """`homes` are the true and the released ones that go with these persons."""
-        leaf_totals = np.asarray(released.leaves.sum(axis=1))
+        leaf_totals = row_sums(released.leaves)
         totals = {kind.name: np.asarray(kind.members @ leaf_totals) for kind in self.kinds}
         figures = [*self._faults(released), *self._housing(released, homes)]
         for kind in self.kinds:
@@ -106,7 +106,7 @@ class Assessor:
             true, other = self.truth.table(table), released.table(table)
             if true is not None and other is not None:
                 true, other = kind.members @ true, kind.members @ other
-                l1 = np.asarray(abs(other - true).sum(axis=1))
+                l1 = row_sums(abs(other - true))
                 yield Figure("tables", "one_minus_tvd", metrics.one_minus_tvd(true, other), kind.name, table.name)
                 for size, areas in kind.subsets.items():
                     yield Figure("tables", "l1", metrics.mean(l1[areas].astype(float)), kind.name, table.name, size)

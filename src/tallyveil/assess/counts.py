@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.arrays import Histograms, Ints, membership, row_sums
 from tallyveil.errors import InputError
 from tallyveil.study.schema import Schema, Table
 from tallyveil.study.settings import Where
@@ -68,7 +68,7 @@ def size_label(number: int) -> str:
 
 def kinds_of(study: Study, truth: Histograms) -> list[Kind]:
     """Every level and overlay with more than one area, largest areas first. Each is named as `[roles]` says."""
-    areas, kinds, totals = study.settings.areas, [], np.asarray(truth.sum(axis=1))
+    areas, kinds, totals = study.settings.areas, [], row_sums(truth)
     for name in areas.levels + areas.overlays:
         members = study.members(name)
         if members.shape[0] > 1 or name == areas.levels[-1]:

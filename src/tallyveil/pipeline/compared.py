@@ -19,7 +19,6 @@ from tallyveil.study.codes import CodeIndex
 from tallyveil.study.document import open_document
 from tallyveil.study.reader import TableSource, read_batches, read_headings
 from tallyveil.study.schema import Schema
-from tallyveil.study.settings import Settings
 from tallyveil.study.study import Study, read_settings
 
 
@@ -28,7 +27,6 @@ class Compared(NamedTuple):
     counts: Counts
     notes: list[str]
     design: str = ""  # what runs of one method have in common, besides the name
-    plan: Settings | None = None  # those of one of our releases
 
 
 def read_compared(study: Study, source: TableSource, name: str | None) -> Compared:
@@ -59,7 +57,7 @@ def _release(study: Study, path: Path, name: str | None) -> Compared:
         - counts.leaves.sum()
     ):
         notes.append(f"{name} has {outside:,} records in areas that the study does not list. They are left out.")
-    return Compared(name, counts, notes + _lacking(study, counts, name), design, settings if settings.measure else None)
+    return Compared(name, counts, notes + _lacking(study, counts, name), design)
 
 
 def _table(study: Study, source: TableSource, name: str) -> Compared:

@@ -1,43 +1,34 @@
 """Accuracy against the truth, with a report."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from os import PathLike
 from pathlib import Path
 
 import polars as pl
 
-from tallyveil.arrays import Histograms
 from tallyveil.assess.assessor import Assessed, Assessor, Homes
-from tallyveil.assess.bottom_up import bottom_up
 from tallyveil.assess.counts import Counts
 from tallyveil.assess.page import NOTICE, accuracy_page
 from tallyveil.assess.series import TRUTH, Method
+from tallyveil.assess.simulations import BOTTOM_UP, Job, simulated, simulation_notes
 from tallyveil.assess.summary import averaged, in_short
-from tallyveil.cores import cores
 from tallyveil.errors import InputError
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.pipeline.compared import Compared, read_compared
 from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION, STATEMENT
-from tallyveil.planning.planner import planned
-from tallyveil.planning.simulation import simulate as simulate_release
-from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget
 from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_records
 from tallyveil.report.files import write_table
-from tallyveil.report.wording import guarantee_in_words
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import require_among
-from tallyveil.study.settings import Settings
-from tallyveil.study.study import Study, load_study, revised
+from tallyveil.study.study import Study, load_study
 
 SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
-BOTTOM_UP, REPORT, METRICS = "bottom-up", "accuracy.html", "metrics.csv"
+REPORT, METRICS = "accuracy.html", "metrics.csv"
 MOST_METHODS, MOST_BUDGETS = 7, 24
 
 
@@ -92,8 +83,8 @@ def evaluate(
             f'A report has room for {MOST_METHODS} methods, none called "{TRUTH}". Give runs of one method one name.'
         )
     if simulate:
-        jobs = list(product(simulate, list[float | None](budgets) or [None], range(runs)))
-        for (name, epsilon, _), assessed in zip(jobs, _simulated(assessor, compared, jobs, progress), strict=True):
+        jobs = [Job(*job) for job in product(simulate, list[float | None](budgets) or [None], range(runs))]
+        for (name, epsilon, _), assessed in zip(jobs, simulated(assessor, jobs, progress), strict=True):
             found.setdefault((labels[name], epsilon), []).append(assessed)
     with progress_bar("Drawing", None, progress):
         methods = [Method(name, epsilon, own) for (name, epsilon), own in found.items()]
@@ -103,7 +94,7 @@ def evaluate(
             methods,
             figures,
             _about(assessor, methods),
-            [*notes, *_simulation_notes(loaded, simulate, budgets)],
+            [*notes, *simulation_notes(loaded, simulate, budgets)],
         )
     try:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -177,77 +168,9 @@ def _homes(persons: Study, source: StudySource, releases: Sequence["TableSource"
     return [(in_order(assessor.truth), in_order(read_compared(study, each, None).counts)) for each in releases]
 
 
-def _simulated(
-    assessor: Assessor, compared: Sequence[Compared], jobs: Sequence[tuple[str, float | None, int]], progress: bool
-) -> Iterator[Assessed]:
-    study = plan = assessor.study
-    if not study.settings.measure and any(name != BOTTOM_UP for name, _, _ in jobs):
-        with progress_bar("Planning", None, progress):  # a release of this study shows what a plan would choose
-            plans = (each.plan for each in compared if each.plan and _same_shape(each.plan, study.settings))
-            theirs = next(plans, None)
-            plan = revised(study, measure=theirs.measure, regroup=theirs.regroup) if theirs else planned(study)
-    truth, back = assessor.truth.leaves[plan.leaves_in(study)], study.leaves_in(plan)
-
-    def run(job: tuple[str, float | None, int]) -> Assessed:
-        name, epsilon, seed = job
-        own = plan if epsilon is None else _at(plan, epsilon)
-        counts: Histograms = (
-            bottom_up(own, truth, seed) if name == BOTTOM_UP else simulate_release(own, truth, ESTIMATORS[name], seed)
-        )
-        advance(1)
-        return assessor.assess(Counts(study.schema, counts[back]))
-
-    pool = ThreadPoolExecutor(cores())
-    try:
-        with progress_bar("Simulating", len(jobs), progress) as advance:
-            yield from list(pool.map(run, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _same_shape(first: Settings, second: Settings) -> bool:
-    one, other = ((each.attributes, each.recodes, each.areas.levels, each.areas.overlays) for each in (first, second))
-    return one == other
-
-
-def _at(study: Study, epsilon: float) -> Study:
-    """With the same kind of noise, at another epsilon."""
-    privacy = study.settings.privacy
-    budget = {
-        "rho": None,
-        "epsilon": Fraction(str(epsilon)),
-        "delta": None if privacy.is_pure else privacy.delta or DEFAULT_DELTA,
-    }
-    return replace(study, settings=study.settings.model_copy(update={"privacy": privacy.model_copy(update=budget)}))
-
-
 def _about(assessor: Assessor, methods: Sequence[Method]) -> str:
     runs = {method.name: len(method.runs) for method in methods}
     listed = "; ".join(f"{name}, {count} run{'s' * (count > 1)}" for name, count in runs.items())
     study = assessor.study
     people = f"{assessor.truth.leaves.sum():,} {study.settings.privacy.units}"
     return f"{people} in {study.tree.leaves:,} {study.codes.name} areas. Compared: {listed}."
-
-
-def _simulation_notes(study: Study, simulate: Sequence[str], budgets: Sequence[float]) -> Iterator[str]:
-    privacy = study.settings.privacy
-    if budgets:
-        kind = (
-            "pure DP"
-            if privacy.is_pure
-            else f"converted from zCDP at delta = {float(privacy.delta or DEFAULT_DELTA):g}"
-        )
-        yield (
-            f"Each epsilon is {kind}, with {privacy.neighbours} neighbours, and is split as the study's own budget is."
-        )
-    elif simulate:
-        yield f"Simulated at {guarantee_in_words(Budget.declared(privacy).guarantee())}."
-    if "topdown" in simulate:
-        yield "topdown is a re-implementation of the US Census Bureau's design, not its code."
-    if BOTTOM_UP in simulate:
-        yield (
-            "bottom-up spends the whole budget on the finest areas, half on totals and half on cells, and fits "
-            "each alone."
-        )
-    if simulate and study.settings.link.binds:
-        yield "Simulations are not bound to an earlier release."

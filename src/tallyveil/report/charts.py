@@ -14,7 +14,7 @@ Spec: TypeAlias = dict[str, Any]
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 DASHES = [[1, 0], [5, 2], [2, 2], [8, 2, 2, 2], [1, 3], [10, 3], [4, 4]]
 SHAPES = ["circle", "triangle-up", "square", "diamond", "cross", "triangle-down", "triangle-right"]
-GUIDE, TRUTH_FILL = "#8a94a3", "#d3d9e2"
+GUIDE, TRUTH_FILL = "#8a94a3", "#c9d0da"
 CONFIG = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
@@ -77,11 +77,11 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
     bars = table.filter(pl.col("sex").is_in(sexes)).with_columns(
         width=side * pl.col("count") / (pl.col("end") - pl.col("start"))
     )
-    corners = (
-        bars.select("panel", "method", "sex", "width", age=pl.concat_list("start", "end"))
-        .explode("age")
-        .with_row_index("step")
+    outline = bars.group_by("panel", "method", "sex", maintain_order=True).agg(
+        width=pl.lit(0.0).append(pl.col("width").repeat_by(2).explode()).append(pl.lit(0.0)),
+        age=pl.col("start").head(1).append(pl.concat_list("start", "end").explode()).append(pl.col("end").tail(1)),
     )
+    corners = outline.explode("width", "age").with_row_index("step")
     encoding = {
         "x": {
             **_number("width", "   |   ".join(sexes)),
@@ -95,15 +95,15 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
     is_method = {"field": "method", "oneOf": list(methods)}
     truth = {
         "transform": [{"filter": {"not": is_method}}],
-        "mark": {"type": "area", "orient": "horizontal", "color": TRUTH_FILL},
+        "mark": {"type": "line", "fill": TRUTH_FILL, "stroke": TRUTH_FILL, "strokeWidth": 0.5},
         "encoding": encoding,
     }
     lines = {
         "transform": [{"filter": is_method}],
-        "mark": {"type": "line", "strokeWidth": 1.1},
+        "mark": {"type": "line", "strokeWidth": 0.9, "opacity": 0.85},
         "encoding": {**encoding, **_by(methods)},
     }
-    return _panels(corners, [truth, lines], height=210)
+    return _panels(corners, [truth, _zero("x"), lines], height=210)
 
 
 def shares(table: pl.DataFrame, methods: Sequence[str]) -> Spec:

@@ -1,0 +1,100 @@
+"""Releases that are simulated for a report, by several methods and at several budgets."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from tallyveil.assess.assessor import Assessed, Assessor
+from tallyveil.assess.bottom_up import bottom_up
+from tallyveil.assess.counts import Counts
+from tallyveil.cores import cores
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.planning.goals import is_exact
+from tallyveil.planning.planner import planned
+from tallyveil.planning.simulation import simulate
+from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget
+from tallyveil.progress import progress_bar
+from tallyveil.report.wording import guarantee_in_words
+from tallyveil.study.settings import MeasureSettings
+from tallyveil.study.study import Study, revised
+
+BOTTOM_UP, TOPDOWN = "bottom-up", "topdown"
+
+
+class Job(NamedTuple):
+    method: str
+    epsilon: float | None  # or the study's own budget
+    seed: int
+
+
+def simulated(assessor: Assessor, jobs: Sequence[Job], progress: bool) -> list[Assessed]:
+    study, methods = assessor.study, {job.method for job in jobs}
+    plans = dict.fromkeys(methods, study)
+    if not study.settings.measure:
+        # A plan counts on pooling, which topdown does not do. It would be an unfair test.
+        plans[TOPDOWN] = evenly_split(study)
+        if pooling := methods - {TOPDOWN, BOTTOM_UP}:
+            with progress_bar("Planning", None, progress):
+                plans |= dict.fromkeys(pooling, planned(study))
+
+    def run(job: Job) -> Assessed:
+        plan = plans[job.method] if job.epsilon is None else _at(plans[job.method], job.epsilon)
+        truth = assessor.truth.leaves[plan.leaves_in(study)]
+        is_alone = job.method == BOTTOM_UP
+        counts = (
+            bottom_up(plan, truth, job.seed) if is_alone else simulate(plan, truth, ESTIMATORS[job.method], job.seed)
+        )
+        advance(1)
+        return assessor.assess(Counts(study.schema, counts[study.leaves_in(plan)]))
+
+    pool = ThreadPoolExecutor(cores())
+    try:
+        with progress_bar("Simulating", len(jobs), progress) as advance:
+            return list(pool.map(run, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def evenly_split(study: Study) -> Study:
+    """Equal shares for the levels, and within each for the total, the published tables and the detail."""
+    names, measure = ["total", *(study.settings.publish.tables or study.settings.attributes), "detailed"], {}
+    for level in study.settings.areas.levels:
+        tables = [name for name in names if name == "detailed" or not is_exact(study, level, study.schema.table(name))]
+        measure[level] = MeasureSettings(share=Fraction(1), tables=dict.fromkeys(tables, Fraction(1)))
+    return revised(study, measure=measure, plan=study.settings.plan.model_copy(update={"caps": {}}))
+
+
+def _at(study: Study, epsilon: float) -> Study:
+    """With the same kind of noise, at another epsilon."""
+    privacy = study.settings.privacy
+    delta = None if privacy.is_pure else privacy.delta or DEFAULT_DELTA
+    privacy = privacy.model_copy(update={"rho": None, "epsilon": Fraction(str(epsilon)), "delta": delta})
+    return replace(study, settings=study.settings.model_copy(update={"privacy": privacy}))
+
+
+def simulation_notes(study: Study, methods: Sequence[str], budgets: Sequence[float]) -> Iterator[str]:
+    privacy = study.settings.privacy
+    if budgets:
+        kind = (
+            "pure DP"
+            if privacy.is_pure
+            else f"converted from zCDP at delta = {float(privacy.delta or DEFAULT_DELTA):g}"
+        )
+        yield (
+            f"Each epsilon is {kind}, with {privacy.neighbours} neighbours, and is split as the study's own budget is."
+        )
+    elif methods:
+        yield f"Simulated at {guarantee_in_words(Budget.declared(privacy).guarantee())}."
+    if TOPDOWN in methods:
+        yield "topdown is a re-implementation of the US Census Bureau's design, not its code."
+    if TOPDOWN in methods and not study.settings.measure:
+        yield "The study has no [measure]. So topdown splits the budget evenly, and other estimators follow a plan."
+    if BOTTOM_UP in methods:
+        yield (
+            "bottom-up spends the whole budget on the finest areas, half on totals and half on cells, and fits "
+            "each alone."
+        )
+    if methods and study.settings.link.binds:
+        yield "Simulations are not bound to an earlier release."
