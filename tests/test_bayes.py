@@ -164,3 +164,22 @@ def test_noise_in_the_millions_on_an_empty_region_still_gives_counts(tmp_path, s
     areas, records = pl.DataFrame({"block": ["a", "b"]}), pl.DataFrame({"block": ["a"], "sex": "f", "count": 0})
     result = tallyveil.release(study, tmp_path / "out", areas=areas, records=records, seed=seed)
     assert 0 <= result.counts["count"].sum() < 10**8
+
+
+def test_the_long_tails_of_geometric_noise_are_not_taken_for_people(tmp_path):
+    """Among 40,000 cells whose noise dwarfs them, some are five standard deviations out."""
+    areas = pl.DataFrame({"state": "S", "county": range(40), "homes": [2000] * 20 + [100] * 20})
+    records = areas.join(pl.DataFrame({"kind": range(1000)}), how="cross")
+    records = records.with_columns(count=np.random.default_rng(0).poisson(records["homes"] / 400))
+    study = {
+        "areas": {"levels": ["state", "county"], "size": "homes"},
+        "records": {"count": "count"},
+        "attributes": {"kind": {"from": 0, "to": 999}},
+        "privacy": {"epsilon": 10},
+        "measure": {
+            "state": {"share": 1000, "tables": {"detailed": 1}},
+            "county": {"share": 1, "tables": {"detailed": 1}},
+        },
+    }
+    result = tallyveil.release(study, tmp_path, areas=areas, records=records, seed=0)
+    assert result.counts.filter(pl.col("county").cast(int) >= 20)["count"].max() <= 5

@@ -266,10 +266,12 @@ class Page:
         )
         wide = cells.pivot("heading", index=index, values="text", aggregate_function="first").with_row_index("row")
         wide = wide.sort([pl.min("row").over(index[: at + 1]).alias(f"by{at}") for at in range(len(index))])
-        shown = wide.select(
-            *(pl.col(key).cast(pl.String).alias(LABELS[key]) for key in index), *(wide[name] for name in order)
-        )
+        shown = wide.select(*(_as_label(key).alias(LABELS[key]) for key in index), *(wide[name] for name in order))
         yield Exhibit(title, caption, found.drop("topic"), shown=_without_repeats(shown, len(index) - 1))
+
+
+def _as_label(key: str) -> pl.Expr:
+    return pl.col(key).cast(pl.String).str.strip_suffix(".0") if key == "epsilon" else pl.col(key)
 
 
 def _without_repeats(table: pl.DataFrame, columns: int) -> pl.DataFrame:

@@ -19,7 +19,7 @@ SAMPLE_SIZE, LEARNING_STEPS = 20_000, 5  # cells times children; passes over the
 EAGERNESS = 1.5  # plain steps converge slowly
 DEFAULT_WEIGHT = 2.0  # the default spreads count as much as this many well-measured groups
 LEAST_CELL_SPREAD = (0.03, 0.7)  # effects absorb some of the cells' own spread, so its fit comes out too low
-GEOMETRIC_OUTLIER = 1.5  # geometric noise has long tails, so a large residual means less
+GEOMETRIC_OUTLIER, GEOMETRIC_TAILS = 1.5, 5.0  # geometric noise has long tails, so a large residual means less
 
 # Above the finest level, errors that lean one way add up over areas. So there the prior is trusted half as much.
 TEMPER = 2.0
@@ -40,7 +40,8 @@ class Bayes(Estimator):
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         super().__init__(study, tables)
         self._prior, self._finest, self._addresses = Prior(study, tables), study.tree.finest, study.tree.addresses
-        self._expect = partial(expect, outlier=GEOMETRIC_OUTLIER if study.settings.privacy.is_pure else np.inf)
+        outlier, tails = (GEOMETRIC_OUTLIER, GEOMETRIC_TAILS) if study.settings.privacy.is_pure else (np.inf, 1.0)
+        self._expect, self._posterior = partial(expect, outlier=outlier), partial(posterior, tails=tails)
 
     def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
         if depth not in self.spreads:
@@ -60,13 +61,13 @@ class Bayes(Estimator):
         groups = self._prior.groups(family.cells)
         expected = self._expect(self._prior.base(family, groups), family, groups, spreads)
         if depth == 0 or depth < self._finest:
-            return posterior(expected.counts, expected.dispersion, family)
+            return self._posterior(expected.counts, expected.dispersion, family)
         # A group too thin to locate would be spread evenly, and make every area look mixed. So it is placed by a draw.
         seen = (groups.informs * family.measured.precision[family.measured.row_of_cell[0]].max(axis=1)).max(axis=1)
         unseen = np.append(0, 1 / (1 + LOCATES * seen[1:])).repeat(np.diff(groups.starts))
         doubt = unseen[:, None] * expected.doubt**2 / (1 + expected.doubt)
         counts = scatter(expected.counts, family.parent, groups.of_cell, doubt, self._addresses(family.children).start)
-        return posterior(counts, expected.dispersion, family, toward_median=TOWARD_MEDIAN)
+        return self._posterior(counts, expected.dispersion, family, toward_median=TOWARD_MEDIAN)
 
     def _learn(self, families: Iterator[Family], default: Floats) -> Floats:
         """Scale each spread by the ratio of the variation seen to the variation that it predicts, and repeat."""
@@ -105,4 +106,4 @@ class PosteriorDraw(Bayes):
         groups, seed = self._prior.groups(family.cells), self._seed + self._addresses(family.children).start
         expected = self._expect(self._prior.base(family, groups), family, groups, spreads)
         counts = scatter(expected.counts, family.parent, groups.of_cell, expected.doubt, seed)
-        return posterior(counts, expected.dispersion, family, draw=True)
+        return self._posterior(counts, expected.dispersion, family, draw=True)

@@ -50,11 +50,22 @@ class Cells(NamedTuple):
 
 
 def posterior(
-    expected: Floats, dispersions: Floats, family: Family, *, toward_median: float = 0.0, draw: bool = False
+    expected: Floats,
+    dispersions: Floats,
+    family: Family,
+    tails: float = 1.0,
+    *,
+    toward_median: float = 0.0,
+    draw: bool = False,
 ) -> Floats:
-    """Each cell's mean, or a draw. A draw goes on from `scatter`'s seed."""
+    """Each cell's mean, or a draw. A draw goes on from `scatter`'s seed.
+
+    Noise counts `tails` times its variance in judging whether a measurement is too surprising for the prior.
+    """
     family = reconciled(family)
-    return _posterior(expected, dispersions, family.parent, *family.measured, *family.limits, toward_median, draw)
+    return _posterior(
+        expected, dispersions, family.parent, *family.measured, *family.limits, tails, toward_median, draw
+    )
 
 
 @kernel
@@ -69,19 +80,20 @@ def _posterior(
     limit_rows: Ints,
     lower: Floats,
     upper: Floats,
+    tails: float,
     toward_median: float,
     draw: bool,
 ) -> Floats:
     cells, sums = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
-    expected, telling = _allow_for_sums(expected, dispersions, cells.own_precision, sums, total_row)
+    expected, telling = _allow_for_sums(expected, dispersions, cells.own_precision, sums, total_row, tails)
     sums = _only(sums, telling)
     for round_ in range(MOST_ROUNDS):
-        _update_cells(expected, dispersions, cells, 0.0, False)
+        _update_cells(expected, dispersions, cells, tails, 0.0, False)
         correction = _balance(parent, cells, sums, PASSES, False, True)
         _tie(len(parent) > 0, cells, sums)
         if round_ and correction < SETTLED:
             break
-    _update_cells(expected, dispersions, cells, toward_median, draw)
+    _update_cells(expected, dispersions, cells, tails, toward_median, draw)
     _balance(parent, cells, sums, LAST_PASSES, True, False)
     # Measured sums that disagree settle slowly, and by far less than their noise. The limits and the total matter more.
     firm = (sums.spans[:, 0] >= len(noisy)) | (sums.spans[:, 0] == total_row)
@@ -96,7 +108,7 @@ def _only(sums: Sums, layers: Bools) -> Sums:
 
 @kernel
 def _allow_for_sums(
-    expected: Floats, dispersions: Floats, own_precision: Floats, sums: Sums, total_row: int
+    expected: Floats, dispersions: Floats, own_precision: Floats, sums: Sums, total_row: int, tails: float
 ) -> tuple[Floats, Bools]:
     """Cells that are independent leave their sum little room, but a prior can be wrong about them all together.
 
@@ -113,8 +125,8 @@ def _allow_for_sums(
             for child in range(expected.shape[1] if row >= 0 else 0):
                 noise, gap = sums.noise[row, child], sums.low[row, child] - total[row, child]
                 telling[layer] |= room[row, child] >= FAINT * noise
-                if noise > 0 and total[row, child] > 0 and gap * gap > SURPRISING * (noise + room[row, child]):
-                    beyond, telling[layer] = gap * gap / (SURPRISING * (noise + room[row, child])), True
+                if noise > 0 and total[row, child] > 0 and gap * gap > SURPRISING * (tails * noise + room[row, child]):
+                    beyond, telling[layer] = gap * gap / (SURPRISING * (tails * noise + room[row, child])), True
                     expected[cell, child] *= max(0.05, 1 + gap * (1 - 1 / beyond) / total[row, child])
     for child in range(expected.shape[1] if total_row >= 0 else 0):
         noise, left = sums.noise[total_row, child], 0.0
@@ -125,7 +137,9 @@ def _allow_for_sums(
 
 
 @kernel
-def _update_cells(expected: Floats, dispersions: Floats, cells: Cells, toward_median: float, draw: bool) -> None:
+def _update_cells(
+    expected: Floats, dispersions: Floats, cells: Cells, tails: float, toward_median: float, draw: bool
+) -> None:
     own_precision, own_pull, means, give, tilt, tied = cells
     excess = np.zeros(expected.shape[1])
     for cell in range(len(expected)):
@@ -136,7 +150,7 @@ def _update_cells(expected: Floats, dispersions: Floats, cells: Cells, toward_me
                 precision, dispersion = own_precision[cell, child], dispersions[cell, child]
                 if precision > 0:  # a count far beyond what the prior allows shows the prior to be wrong there
                     gap = own_pull[cell, child] / precision - prior
-                    dispersion *= max(1.0, gap * gap / (1 / precision + prior * dispersion) / SURPRISING)
+                    dispersion *= max(1.0, gap * gap / (tails / precision + prior * dispersion) / SURPRISING)
                 mean, variance, third = moments(prior, dispersion, precision + outside, pull)
                 if draw and min(mean, variance) > 1e-9:
                     mean = np.random.gamma(mean**2 / variance, variance / mean)

@@ -133,7 +133,8 @@ def by_blocks(table: pl.DataFrame, methods: Sequence[str], finest: str, unit: st
         "y": _number("mae", f"Mean error, {unit}", "symlog"),
     }
     ticks = [0, *(step * 10**power for power in range(9) for step in (1, 3))]
-    encoding["y"]["axis"] = {"values": ticks, "format": "~s", "labelOverlap": True}
+    encoding["x"]["axis"] = {"values": ticks[1::2], "format": ",d"}
+    encoding["y"]["axis"] = {"values": ticks, "format": ",d", "labelOverlap": True}
     return _panels(table, _marked_lines(encoding, methods), height=170)
 
 
@@ -143,7 +144,10 @@ def accuracy_by_budget(table: pl.DataFrame, kinds: Sequence[str]) -> Spec:
         **_number("epsilon", "epsilon (left is more private)", "log"),
         "axis": {"values": [10.0**power for power in range(-6, 7)], "format": "~g"},
     }
-    return _panels(table, _marked_lines({"x": x, "y": _number("one_minus_tvd", "1 - TVD")}, kinds), height=170)
+    y = {**_number("one_minus_tvd", "1 - TVD"), "scale": {"domain": [min(0, *table["one_minus_tvd"]), 1]}}
+    return _panels(
+        table, _marked_lines({"x": {**x, "scale": {"type": "log", "nice": False}}, "y": y}, kinds), height=170
+    )
 
 
 def _marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
