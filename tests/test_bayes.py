@@ -166,20 +166,35 @@ def test_noise_in_the_millions_on_an_empty_region_still_gives_counts(tmp_path, s
     assert 0 <= result.counts["count"].sum() < 10**8
 
 
-def test_the_long_tails_of_geometric_noise_are_not_taken_for_people(tmp_path):
-    """Among 40,000 cells whose noise dwarfs them, some are five standard deviations out."""
-    areas = pl.DataFrame({"state": "S", "county": range(40), "homes": [2000] * 20 + [100] * 20})
-    records = areas.join(pl.DataFrame({"kind": range(1000)}), how="cross")
-    records = records.with_columns(count=np.random.default_rng(0).poisson(records["homes"] / 400))
+def counties(out, epsilon, measure, estimator="bayes"):
+    """Twenty large counties and twenty small ones, in 1,000 cells, with their true and their released counts."""
+    areas = pl.DataFrame({"state": "S", "county": range(100, 140), "homes": [2000] * 20 + [100] * 20})
+    records = areas.join(pl.DataFrame({"kind": np.arange(1000) // 2, "sex": np.arange(1000) % 2}), how="cross")
+    records = records.with_columns(
+        pl.col("county").cast(str), count=np.random.default_rng(0).poisson(records["homes"] / 400)
+    )
     study = {
         "areas": {"levels": ["state", "county"], "size": "homes"},
         "records": {"count": "count"},
-        "attributes": {"kind": {"from": 0, "to": 999}},
-        "privacy": {"epsilon": 10},
-        "measure": {
-            "state": {"share": 1000, "tables": {"detailed": 1}},
-            "county": {"share": 1, "tables": {"detailed": 1}},
-        },
+        "attributes": {"kind": {"from": 0, "to": 499}, "sex": [0, 1]},
+        "privacy": {"epsilon": epsilon},
+        "measure": measure,
     }
-    result = tallyveil.release(study, tmp_path, areas=areas, records=records, seed=0)
-    assert result.counts.filter(pl.col("county").cast(int) >= 20)["count"].max() <= 5
+    result = tallyveil.release(study, out / estimator, areas=areas, records=records, seed=0, estimator=estimator)
+    return records.join(result.counts.rename({"count": "released"}), ["county", "kind", "sex"], "left").fill_null(0)
+
+
+def test_the_long_tails_of_geometric_noise_are_not_taken_for_people(tmp_path):
+    """Among 20,000 sums whose noise dwarfs them, some are five standard deviations out."""
+    measure = {"state": {"share": 1000, "tables": {"detailed": 1}}, "county": {"share": 1, "tables": {"kind": 1}}}
+    small = counties(tmp_path, 10, measure).filter(homes=100)
+    assert small["released"].max() <= 5
+
+
+@pytest.mark.parametrize("epsilon", [10, 30, 60, 80, 100])
+def test_slight_noise_does_not_make_the_posterior_run_away(tmp_path, epsilon):
+    tables = {"total": 1, "kind": 1, "sex": 1, "detailed": 1}
+    measure = {level: {"share": 1, "tables": tables} for level in ("state", "county")}
+    ours, theirs = (counties(tmp_path, epsilon, measure, name) for name in ("bayes", "least-squares"))
+    error, other = ((each["released"] - each["count"]).abs().sum() for each in (ours, theirs))
+    assert error <= 1.3 * other + 0.001 * ours["count"].sum()

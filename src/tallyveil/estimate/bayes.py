@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from tallyveil.arrays import Floats
+from tallyveil.arrays import Floats, Ints
 from tallyveil.estimate import least_squares
 from tallyveil.estimate.effects import expect, scatter
 from tallyveil.estimate.estimator import Estimator, Fit
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.posterior import posterior
 from tallyveil.estimate.prior import Prior
+from tallyveil.jit import kernel
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
@@ -31,6 +32,8 @@ TOWARD_MEDIAN = 0.13
 # A draw is made from counts that were already smoothed once, by spreads that tend to be fitted too low.
 ROUGHER = 3.0
 LARGEST = 1e13  # people
+MISFIT, LEEWAY = 2.0, 100.0  # the truth has a misfit of about 1 for each measurement
+NEARLY_EXACT = 30.0  # but none for most of those with this precision
 
 
 class Bayes(Estimator):
@@ -48,12 +51,7 @@ class Bayes(Estimator):
             self.spreads[depth] = self._learn(families, self._prior.default_spreads(root=depth == 0))
         spreads = self.spreads[depth]
 
-        def fit(family: Family) -> Floats:
-            x = self._fit(depth, spreads, family)
-            # Absurd noise can overflow the posterior's arithmetic. The budget is spent, so there must be an answer.
-            return x if (x < LARGEST).all() else least_squares.fit(family.parent, family.measured, family.limits)
-
-        return fit
+        return lambda family: _unless_it_misfits(self._fit(depth, spreads, family), family)
 
     def _fit(self, depth: int, spreads: Floats, family: Family) -> Floats:
         if 0 < depth < self._finest:
@@ -85,6 +83,29 @@ class Bayes(Estimator):
         spreads = np.where(np.isfinite(spreads), spreads, default)
         spreads[-1] = np.maximum(spreads[-1], LEAST_CELL_SPREAD)
         return spreads
+
+
+def _unless_it_misfits(x: Floats, family: Family) -> Floats:
+    """The posterior can run away where noise is nearly nothing, or absurd. Least squares always has an answer."""
+    rows, noisy, precision, _ = family.measured
+    is_finite, own = (x < LARGEST).all(), _misfits(x, rows, noisy, precision)
+    allowed = MISFIT * np.count_nonzero((precision > 0) & (precision < NEARLY_EXACT), axis=0) + LEEWAY
+    if is_finite and (own < allowed).all():
+        return x
+    other = least_squares.fit(family.parent, family.measured, family.limits)
+    return x if is_finite and (own < allowed + 2 * _misfits(other, rows, noisy, precision)).all() else other
+
+
+@kernel
+def _misfits(x: Floats, rows: Ints, noisy: Floats, precision: Floats) -> Floats:
+    """Each child's sum of squared standardised residuals."""
+    residuals = noisy.copy()
+    for cell in range(len(x)):
+        for row in rows[cell]:
+            for child in range(x.shape[1]):
+                residuals[row, child] -= x[cell, child]
+    misfits: Floats = (precision * residuals**2).sum(axis=0)
+    return misfits
 
 
 def _learning_steps(size: int, *, at_root: bool) -> int:

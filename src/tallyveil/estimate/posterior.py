@@ -22,6 +22,7 @@ LARGE = 25.0  # a posterior whose squared mean is this many variances is near en
 LEAST_GIVE = 1e-9
 SURPRISING = 20.0  # squared standard deviations
 FAINT = 0.03  # a table is skipped if no sum has a prior variance of this part of its noise
+SHARP = 4.0  # the precision beyond which a whole-number posterior is narrower than the noise
 TOTAL_TRUST = 8.0  # the most that a total's weight is multiplied by
 VISIBLE = 200.0  # the variance at which a cell's own measurement starts to show where people are
 
@@ -159,6 +160,8 @@ def _update_cells(
                 means[cell, child] = mean - shift * (1 - unseen)
                 excess[child] += shift * unseen
                 alone = variance / max(1 - variance * outside, 0.02) + LEAST_GIVE
+                # Slight noise is still sometimes a whole person. If no cell could give, a sum's pull would explode.
+                alone = max(alone, min(mean, 1.0) / precision) if precision > SHARP else alone
                 give[cell, child] = max(alone, 0.5 * (alone + give[cell, child]))  # damped, for stability
     if toward_median:  # the shift of cells that are hardly measured changes a child's size, but not its make-up
         means -= give * (excess / (give.sum(axis=0) + LEAST_GIVE))
