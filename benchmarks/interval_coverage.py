@@ -10,10 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 import tallyveil
-from tallyveil.arrays import membership
-from tallyveil.pipeline.uncertainty import released_counts, stored_spreads
-from tallyveil.planning.intervals import intervals
-from tallyveil.planning.replicates import replicates
+from tallyveil.pipeline.uncertainty import Uncertain
 from tallyveil.records.read import read_records
 from tallyveil.study.study import load_study
 
@@ -21,26 +18,21 @@ SIZES = [0, 10, 50, 100, 250, np.inf]
 ENOUGH, MAIN_GROUP = 30, 0.02
 
 
-def covered(source, tables, seed, estimator):
+def covered(source, tables, seed, estimator, scratch):
     """For each row of the report, whether each interval held the truth."""
-    with tempfile.TemporaryDirectory() as out:
-        folder = tallyveil.release(source, out, seed=seed, estimator=estimator).folder
-        study, original = load_study(folder), load_study(source)
-        counts = released_counts(folder, study)
-        truths, releases = zip(
-            *replicates(study, counts, estimator, stored_spreads(folder), lambda _: None), strict=True
-        )
-    truth = read_records(original).truth[study.leaves_in(original)]
+    result = tallyveil.release(source, tempfile.mkdtemp(dir=scratch), seed=seed, estimator=estimator)
+    study, original = load_study(result.folder), load_study(source)
+    counts, truth = Uncertain(result.folder, study, result.statement, False), read_records(original).truth
+    truth = truth[study.leaves_in(original)]
     for kind in study.settings.publish.areas:
         members = study.members(kind)
         size = (members @ truth).sum(axis=1)
         for table in map(study.schema.table, tables):
-            cells = membership(study.schema.grouping(table), table.size)
-            true, released, *pairs = (
-                np.array([(members @ h @ cells).toarray() for h in hs]) for hs in ([truth], [counts], releases, truths)
+            true, (low, high) = (
+                (members @ truth @ counts.cells_of(table)).toarray(),
+                counts.intervals(members, table, 0.9),
             )
-            low, high = intervals(released[0], *pairs, 0.9)
-            hit = ((low <= true[0]) & (true[0] <= high))[:, true[0].sum(axis=0) >= MAIN_GROUP * truth.sum()]
+            hit = ((low <= true) & (true <= high))[:, true.sum(axis=0) >= MAIN_GROUP * truth.sum()]
             classes = pairwise(SIZES) if kind == study.codes.name else [(0, np.inf)]
             for least, most in classes:
                 if (inside := (size >= least) & (size < most)).sum() >= min(ENOUGH, len(size)):
@@ -54,7 +46,11 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--estimator", default="bayes")
     options = parser.parse_args()
-    runs = [dict(covered(options.study, options.tables, seed, options.estimator)) for seed in range(options.runs)]
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = [
+            dict(covered(options.study, options.tables, seed, options.estimator, scratch))
+            for seed in range(options.runs)
+        ]
     print(f"{'':20}" + "".join(f"{name:>18}" for name in options.tables))
     for row in dict.fromkeys(row for row, _ in runs[0]):
         print(f"{row:20}" + "".join(f"{np.mean([run[row, name] for run in runs]):18.1%}" for name in options.tables))

@@ -81,7 +81,7 @@ def test_the_report_is_private_says_so_and_leaves_the_release_alone(example):
         stat.S_IMODE((example.out / "private" / name).stat().st_mode) for name in ("accuracy.html", "metrics.csv")
     } == {0o600}
     page, tables = result.report.read_text(), embedded(result, "text/csv")
-    assert page.index("Confidential") < page.index("In short") < page.index("<img")
+    assert page.index("Confidential:") < page.index("In short") < page.index("<img")
     assert len(tables) == page.count("<figure") > 10
     assert all(b"Confidential" in table for table in tables)
     assert not re.search(r"<script|(src|href)=\"(?!data:)", page)

@@ -76,7 +76,11 @@ def _table(study: Study, source: TableSource, name: str) -> Compared:
                 sheet.whole_numbers("count") if counted else np.ones_like(cells),
             )
 
-    return Compared(name, _counts(study, study.schema, entries()), [])
+    return Compared(
+        name,
+        _counts(study, study.schema, entries()),
+        [f"{name} has no column called count, so each row is one record."] * (not counted),
+    )
 
 
 def _counts(study: Study, schema: Schema, entries: Iterator[tuple[Ints, Ints, Ints]]) -> Counts:
