@@ -62,14 +62,13 @@ def _release(study: Study, path: Path, name: str | None) -> Compared:
 
 def _table(study: Study, source: TableSource, name: str) -> Compared:
     """In the layout of `counts.parquet`, or with a row a record. It need not keep the study's rules."""
-    finest, attributes = study.codes.name, study.schema.attributes
+    finest = study.codes.name
     columns = [finest, *study.settings.attributes]
     counted = "COUNT" in read_headings(source, columns, "counts")
 
     def entries() -> Iterator[tuple[Ints, Ints, Ints]]:
         for sheet in read_batches(source, columns + ["count"] * counted, "counts"):
-            values = [sheet.values(attribute.name, attribute.labels) for attribute in attributes]
-            cells = np.ravel_multi_index(values, study.schema.detailed.shape)
+            cells = sheet.cells(study.schema)
             yield (
                 sheet.areas(finest, study.index),
                 cells,

@@ -38,8 +38,7 @@ def released_entries(folder: Path, schema: Schema, study: Study) -> Iterator[tup
         folder / COUNTS, [finest, *(attribute.name for attribute in attributes), "count"], "counts"
     ):
         leaves = study.index.positions(sheet.frame[finest])
-        values = [sheet.values(attribute.name, attribute.labels) for attribute in attributes]
-        cells, inside = np.ravel_multi_index(values, schema.detailed.shape), leaves >= 0
+        cells, inside = sheet.cells(schema), leaves >= 0
         yield leaves[inside], cells[inside], sheet.whole_numbers("count")[inside]
 
 

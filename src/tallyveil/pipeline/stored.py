@@ -68,7 +68,10 @@ def read_measurements(study: Study, scratch: Path | None) -> tuple[StoredMeasure
     answers, variance = filled((tree.size, offsets[-1]), ABSENT, scratch), np.full((len(tables), tree.size), np.inf)
     exact = {rule: np.full((len(tree.nodes(rule.depth)), rule.table.size), ABSENT) for rule in study.rules.exact}
     notice, read, source = None, np.zeros(variance.shape, np.int64), study.settings.measurements.file
-    places, files = Places(study), table_files(named_file(study.document, "measurements", source), "measurements")
+    places, files = (
+        Places(study, tables),
+        table_files(named_file(study.document, "measurements", source), "measurements"),
+    )
     for path in files:
         try:
             notice = notice or pl.read_parquet_metadata(path).get("notice")
@@ -99,9 +102,9 @@ def read_measurements(study: Study, scratch: Path | None) -> tuple[StoredMeasure
 class Places:
     """Finds the node and the cell of each row."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, measured: tuple[Table, ...]) -> None:
         tree, levels = study.tree, all_levels(study.settings)
-        known = [*(rule.table for rule in study.rules.exact), *allocate(study).tables]
+        known = [*(rule.table for rule in study.rules.exact), *measured]
         self._study, self._tables = study, {table: table for table in known}  # for their own order of variables
         self._nodes = []
         for depth, first in enumerate(tree.first_leaves):

@@ -47,8 +47,7 @@ def _batches(study: Study, source: TableSource, role: str) -> Iterator[Batch]:
                 'Set count = "count" under [records], or rename the column.'
             )
         leaves = sheet.areas(finest, study.index)
-        values = [sheet.values(attribute.name, attribute.labels) for attribute in study.schema.attributes]
-        cells = np.ravel_multi_index(values, study.schema.detailed.shape)
+        cells = sheet.cells(study.schema)
         batch = Batch(sheet, leaves, cells, sheet.whole_numbers(count) if count else np.ones(len(cells), np.int64))
         rows, people, name = rows + len(cells), people + batch.counts.sum(dtype=float), sheet.name
         if people > MAX_COUNT:

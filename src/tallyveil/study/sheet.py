@@ -10,6 +10,7 @@ import polars as pl
 from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import InputError, suggestion
 from tallyveil.study.codes import CodeIndex
+from tallyveil.study.schema import Schema
 
 MAX_COUNT = 10**10
 
@@ -118,6 +119,11 @@ class Sheet:
             ),
         )
         return positions
+
+    def cells(self, schema: Schema) -> Ints:
+        """Each row's cell, from a column for each attribute."""
+        values = [self.values(attribute.name, attribute.labels) for attribute in schema.attributes]
+        return np.ravel_multi_index(values, schema.detailed.shape)
 
     def areas(self, column: str, index: CodeIndex) -> Ints:
         """The position of each row's area among the public codes."""
