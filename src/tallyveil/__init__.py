@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING
 from tallyveil.errors import InputError
 
 if TYPE_CHECKING:
+    from tallyveil.pipeline.attack import attack
+    from tallyveil.pipeline.audit import audit
     from tallyveil.pipeline.budget import budget
     from tallyveil.pipeline.check import check
+    from tallyveil.pipeline.compare import compare
     from tallyveil.pipeline.demo import demo
     from tallyveil.pipeline.districts import districts
     from tallyveil.pipeline.evaluate import evaluate
     from tallyveil.pipeline.export import export
     from tallyveil.pipeline.import_census import import_census
     from tallyveil.pipeline.plan import plan
+    from tallyveil.pipeline.protect import protect
     from tallyveil.pipeline.release import release
     from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
@@ -21,14 +25,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "attack",
+    "audit",
     "budget",
     "check",
+    "compare",
     "demo",
     "districts",
     "evaluate",
     "export",
     "import_census",
     "plan",
+    "protect",
     "release",
     "synth",
     "tabulate",

@@ -21,6 +21,16 @@ def histograms(areas: Ints, cells: Ints, counts: Ints, shape: tuple[int, int]) -
     return result
 
 
+def entries_of(*matrices: Histograms) -> tuple[Ints, Ints, Ints]:
+    """The (area, cell, count) triples of each in turn."""
+    parts = [matrix.sorted_indices().tocoo() for matrix in matrices]
+    areas, cells, counts = (
+        np.concatenate([np.zeros(0, np.int64), *(getattr(part, name) for part in parts)])
+        for name in ("row", "col", "data")
+    )
+    return areas, cells, counts
+
+
 def row_sums(counts: Histograms) -> Ints:
     return np.asarray(counts.sum(axis=1), np.int64)
 

@@ -1,11 +1,18 @@
 """Errors that the user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. The message says where, what, and what to do."""
+
+
+def refuse_any(faults: Mapping[str, object]) -> None:
+    """Raise the first message whose condition holds."""
+    for message, is_fault in faults.items():
+        if is_fault:
+            raise InputError(message)
 
 
 def suggestion(given: object, known: Iterable[object]) -> str:

@@ -66,8 +66,8 @@ class Assessor:
 
     def assess(self, released: Counts, homes: tuple[Homes, Homes] | None = None) -> Assessed:
         """`homes` are the true and the released ones that go with these persons."""
-        leaf_totals = row_sums(released.leaves)
-        totals = {kind.name: np.asarray(kind.members @ leaf_totals) for kind in self.kinds}
+        by_kind = ((kind.name, self._dense(kind, released)) for kind in self.kinds)
+        totals = {name: counts.ravel() for name, counts in by_kind if counts is not None}
         figures = [*self._faults(released), *self._housing(released, homes)]
         for kind in self.kinds:
             for size, areas in kind.subsets.items():
@@ -80,11 +80,11 @@ class Assessor:
         if not self.roles.ordered:
             return None
         age = self.roles.ordered[0]
-        found = self._dense(self.focus.members[list(self.examples.values())], counts, self.roles.sex, age)
+        found = self._dense(self.focus, counts, self.roles.sex, age, areas=list(self.examples.values()))
         return None if found is None else found.reshape(len(self.examples), -1, len(age.labels))
 
     def groups(self, counts: Counts) -> Ints | None:
-        return self._dense(self.focus.members, counts, self.roles.group) if self.roles.group else None
+        return self._dense(self.focus, counts, self.roles.group) if self.roles.group else None
 
     def homes(self, counts: Counts) -> Homes | None:
         """Of a study of homes. One that counts only households has its public `size` for all homes."""
@@ -94,18 +94,21 @@ class Assessor:
         public = self.study.areas[size].to_numpy() if size else None
         return Homes(occupied, counts.where(schema, {}) if self.roles.occupied else public)
 
-    def _dense(self, members: Histograms, counts: Counts, *variables: Variable | None) -> Ints | None:
-        table = counts.table(self._crossing(*variables))
-        return None if table is None else np.asarray((members @ table).toarray())
+    def _dense(
+        self, kind: Kind, counts: Counts, *variables: Variable | None, areas: list[int] | None = None
+    ) -> Ints | None:
+        table = counts.by_area(kind, self._crossing(*variables))
+        return None if table is None else np.asarray((table if areas is None else table[areas]).toarray())
 
     def _crossing(self, *variables: Variable | None) -> Table:
-        return self.study.schema.table("*".join(dict.fromkeys(variable.name for variable in variables if variable)))
+        return self.study.schema.table(
+            "*".join(dict.fromkeys(variable.name for variable in variables if variable)) or "total"
+        )
 
     def _tables(self, kind: Kind, released: Counts) -> Iterator[Figure]:
         for table in self.tables:
-            true, other = self.truth.table(table), released.table(table)
+            true, other = self.truth.by_area(kind, table), released.by_area(kind, table)
             if true is not None and other is not None:
-                true, other = kind.members @ true, kind.members @ other
                 l1 = row_sums(abs(other - true))
                 yield Figure("tables", "one_minus_tvd", metrics.one_minus_tvd(true, other), kind.name, table.name)
                 for size, areas in kind.subsets.items():
@@ -115,19 +118,17 @@ class Assessor:
         for variable in self.roles.ordered:
             table, parts = self._crossing(self.roles.sex, variable), []
             step = 1 + VALUES_AT_ONCE // table.size
-            for start in range(0, len(kind.totals), step):
-                members = kind.members[start : start + step]
-                true, other = (self._dense(members, side, self.roles.sex, variable) for side in (self.truth, released))
-                if true is not None and other is not None:
-                    rows = (-1, len(variable.labels))
-                    parts.append(metrics.quantile_errors(true.reshape(rows), other.reshape(rows), scale(variable)))
+            sides = [counts for side in (self.truth, released) if (counts := side.by_area(kind, table)) is not None]
+            for start in range(0, len(kind.totals) if len(sides) == 2 else 0, step):
+                true, other = (side[start : start + step].toarray().reshape(-1, len(variable.labels)) for side in sides)
+                parts.append(metrics.quantile_errors(true, other, scale(variable)))
             for name, errors in zip(("quantile_l1", "median_error"), zip(*parts, strict=True), strict=False):
                 yield Figure("order", name, metrics.mean(np.concatenate(errors)), kind.name, table.name)
 
     def _groups(self, kind: Kind, released: Counts) -> Iterator[Figure]:
         if not (group := self.roles.group):
             return
-        true, other = (self._dense(kind.members, side, group) for side in (self.truth, released))
+        true, other = (self._dense(kind, side, group) for side in (self.truth, released))
         if true is None or other is None:
             return
         where, holds = {"area": kind.name, "table": group.name}, metrics.largest_group_holds(true, other)

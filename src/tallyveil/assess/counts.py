@@ -31,6 +31,10 @@ class Counts:
                 self._tables[table.name] = None
         return self._tables[table.name]
 
+    def by_area(self, kind: "Kind", table: Table) -> "Histograms | None":
+        counts = self.table(table)
+        return None if counts is None else kind.members @ counts
+
     def where(self, schema: Schema, condition: Where) -> Ints | None:
         """Each leaf's count of a condition on the study's schema."""
         table = schema.table("*".join(condition) or "total")
@@ -72,8 +76,8 @@ def kinds_of(study: Study, truth: Histograms) -> list[Kind]:
     for name in areas.levels + areas.overlays:
         members = study.members(name)
         if members.shape[0] > 1 or name == areas.levels[-1]:
-            first = study.areas[members.indices[members.indptr[:-1]]]
-            path = areas.levels[: areas.levels.index(name) + 1] if first[name].is_duplicated().any() else [name]
-            names = pl.coalesce(pl.col(study.settings.roles.names.get(name, [])), pl.concat_str(path, separator=" / "))
-            kinds.append(Kind(name, members, first.select(names).to_series(), np.asarray(members @ totals)))
+            names = study.area_names(name)
+            if column := study.settings.roles.names.get(name):
+                names = study.areas[column].gather(members.indices[members.indptr[:-1]]).fill_null(names)
+            kinds.append(Kind(name, members, names, np.asarray(members @ totals)))
     return sorted(kinds, key=lambda kind: len(kind.totals))

@@ -9,7 +9,7 @@ from tallyveil.assess.roles import numbers_in
 from tallyveil.assess.series import Method, Series
 from tallyveil.assess.summary import in_short
 from tallyveil.report import charts
-from tallyveil.report.pages import render_page
+from tallyveil.report.pages import report_page
 from tallyveil.report.parts import Exhibit, rounded
 
 NOTICE = "Confidential: computed from the true records. Do not publish."
@@ -32,34 +32,27 @@ def accuracy_page(
     assessor: Assessor, methods: Sequence[Method], figures: pl.DataFrame, about: str, notes: Sequence[str]
 ) -> str:
     page, privacy = Page(assessor, methods, figures), assessor.study.settings.privacy
-    content = {
-        "title": assessor.study.settings.title,
-        "notice": NOTICE,
-        "about": about,
-        "summary": in_short(assessor, figures),
-        "sections": {
-            "Accuracy against the budget": list(page.budgets()),
-            "How far off are the totals?": list(page.totals()),
-            "Do small and large areas fare alike?": list(page.sizes()),
-            "Does the age structure survive?": list(page.ages()),
-            "Who bears the error?": list(page.groups()),
-            "The worst areas": list(page.worst()),
-            "Homes, and results that cannot be true": list(page.faults()),
-            "Every table": list(page.tables()),
-        },
-        "notes": [
-            *notes,
-            "An error is the released count less the true one. A figure after ± is the standard error of a "
-            "mean over runs.",
-            "Densities and box plots pool all runs. Pyramids, shares and the worst areas show each method's first run.",
-            "What the attributes were taken to mean, which [roles] can change. "
-            + ". ".join(assessor.roles.in_words(privacy.units))
-            + ".",
-            "metrics.csv, beside this page, has every figure for every kind of area, size class and group.",
-        ],
-        "label_columns": list(LABELS.values()),
+    sections = {
+        "Accuracy against the budget": list(page.budgets()),
+        "How far off are the totals?": list(page.totals()),
+        "Do small and large areas fare alike?": list(page.sizes()),
+        "Does the age structure survive?": list(page.ages()),
+        "Who bears the error?": list(page.groups()),
+        "The worst areas": list(page.worst()),
+        "Homes, and results that cannot be true": list(page.faults()),
+        "Every table": list(page.tables()),
     }
-    return render_page("accuracy.html", content)
+    notes = [
+        *notes,
+        "An error is the released count less the true one. A figure after ± is the standard error of a mean over runs.",
+        "Densities and box plots pool all runs. Pyramids, shares and the worst areas show each method's first run.",
+        "What the attributes were taken to mean, which [roles] can change. "
+        + ". ".join(assessor.roles.in_words(privacy.units))
+        + ".",
+        "metrics.csv, beside this page, has every figure for every kind of area, size class and group.",
+    ]
+    title = assessor.study.settings.title
+    return report_page("Accuracy report", title, NOTICE, about, in_short(assessor, figures), sections, notes)
 
 
 class Page:
@@ -208,6 +201,7 @@ class Page:
             f"The furthest off in {self._units}, and then in percent.",
             table,
             shown=_without_repeats(shown, 2),
+            labels=sum(name in LABELS.values() for name in shown.columns),
         )
 
     def faults(self) -> Iterator[Exhibit]:
@@ -267,7 +261,9 @@ class Page:
         wide = cells.pivot("heading", index=index, values="text", aggregate_function="first").with_row_index("row")
         wide = wide.sort([pl.min("row").over(index[: at + 1]).alias(f"by{at}") for at in range(len(index))])
         shown = wide.select(*(_as_label(key).alias(LABELS[key]) for key in index), *(wide[name] for name in order))
-        yield Exhibit(title, caption, found.drop("topic"), shown=_without_repeats(shown, len(index) - 1))
+        yield Exhibit(
+            title, caption, found.drop("topic"), shown=_without_repeats(shown, len(index) - 1), labels=len(index)
+        )
 
 
 def _as_label(key: str) -> pl.Expr:

@@ -1,15 +1,16 @@
 """Releases that are simulated for a report, by several methods and at several budgets."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
+from tallyveil.arrays import Histograms
 from tallyveil.assess.assessor import Assessed, Assessor
 from tallyveil.assess.bottom_up import bottom_up
 from tallyveil.assess.counts import Counts
-from tallyveil.cores import cores
+from tallyveil.cores import in_threads
+from tallyveil.errors import InputError
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.planning.goals import is_exact
 from tallyveil.planning.planner import planned
@@ -21,6 +22,7 @@ from tallyveil.study.settings import MeasureSettings
 from tallyveil.study.study import Study, revised
 
 BOTTOM_UP, TOPDOWN = "bottom-up", "topdown"
+MOST_BUDGETS = 24
 
 
 class Job(NamedTuple):
@@ -40,21 +42,25 @@ def simulated(assessor: Assessor, jobs: Sequence[Job], progress: bool) -> list[A
                 plans |= dict.fromkeys(pooling, planned(study))
 
     def run(job: Job) -> Assessed:
-        plan = plans[job.method] if job.epsilon is None else _at(plans[job.method], job.epsilon)
-        truth = assessor.truth.leaves[plan.leaves_in(study)]
-        is_alone = job.method == BOTTOM_UP
-        counts = (
-            bottom_up(plan, truth, job.seed) if is_alone else simulate(plan, truth, ESTIMATORS[job.method], job.seed)
-        )
+        plan = plans[job.method] if job.epsilon is None else at_epsilon(plans[job.method], job.epsilon)
+        counts = simulated_counts(plan, study, assessor.truth.leaves, job.method, job.seed)
         advance(1)
-        return assessor.assess(Counts(study.schema, counts[study.leaves_in(plan)]))
+        return assessor.assess(Counts(study.schema, counts))
 
-    pool = ThreadPoolExecutor(cores())
-    try:
-        with progress_bar("Simulating", len(jobs), progress) as advance:
-            return list(pool.map(run, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with progress_bar("Simulating", len(jobs), progress) as advance:
+        return in_threads(run, jobs)
+
+
+def simulated_counts(plan: Study, study: Study, truth: Histograms, method: str, seed: int) -> Histograms:
+    """The truth and the result are in the order of the leaves of `study`, which a plan may have changed."""
+    truth = truth[plan.leaves_in(study)]
+    counts = bottom_up(plan, truth, seed) if method == BOTTOM_UP else simulate(plan, truth, ESTIMATORS[method], seed)
+    return counts[study.leaves_in(plan)]
+
+
+def check_epsilons(epsilons: Sequence[float]) -> None:
+    if not len(set(epsilons)) == len(epsilons) <= MOST_BUDGETS or not all(1e-6 <= each <= 1e6 for each in epsilons):
+        raise InputError(f"A sweep takes up to {MOST_BUDGETS} different epsilons, each from 1e-6 to 1e6.")
 
 
 def evenly_split(study: Study) -> Study:
@@ -66,7 +72,7 @@ def evenly_split(study: Study) -> Study:
     return revised(study, measure=measure, plan=study.settings.plan.model_copy(update={"caps": {}}))
 
 
-def _at(study: Study, epsilon: float) -> Study:
+def at_epsilon(study: Study, epsilon: float) -> Study:
     """With the same kind of noise, at another epsilon."""
     privacy = study.settings.privacy
     delta = None if privacy.is_pure else privacy.delta or DEFAULT_DELTA

@@ -8,14 +8,18 @@ import typer
 
 from tallyveil import __version__
 from tallyveil.cli import (
+    attack,
+    audit,
     budget,
     check,
+    compare,
     demo,
     districts,
     evaluate,
     export,
     import_census,
     plan,
+    protect,
     release,
     synth,
     tabulate,
@@ -33,6 +37,10 @@ for command in (
     tabulate.tabulate,
     districts.districts,
     evaluate.evaluate,
+    attack.attack,
+    audit.audit,
+    protect.protect,
+    compare.compare,
     synth.synth,
 ):
     app.command()(command)

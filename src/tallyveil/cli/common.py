@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tallyveil.errors import InputError
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -18,6 +20,21 @@ TableOutOption = Annotated[
     Path | None, typer.Option("--out", "-o", help="A .csv, .csv.gz or .parquet file. The default is to print CSV.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+TablesOption = Annotated[
+    str, typer.Option(help="Such as total,sex*age@tract, or the preset sf1 or sf1-blocks. The default is [publish].")
+]
+LevelsOption = Annotated[str, typer.Option(help="The kinds of area that the tables are for, such as tract,block.")]
+CoverageOption = Annotated[float, typer.Option(help="The share of people on the attacker's simulated list.")]
+ErrorRateOption = Annotated[float, typer.Option(help="The share of that list's entries that are wrong.")]
+ToleranceOption = Annotated[int, typer.Option(help="How many steps of the ordered attribute still count as near.")]
+TimeLimitOption = Annotated[float, typer.Option(help="Seconds for each stage of proofs. What is left is unknown.")]
+
+
+def epsilons_in(text: str) -> list[float]:
+    try:
+        return [float(each) for each in text.split(",") if text.strip()]
+    except ValueError:
+        raise InputError(f'--epsilons is "{text}". Give numbers with commas between them.') from None
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -4,15 +4,14 @@ from typing import Annotated
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, StudyArgument, print_json
-from tallyveil.errors import InputError
+from tallyveil.cli.common import JsonOption, StudyArgument, epsilons_in, print_json
 
 
 def evaluate(
     study: StudyArgument,
     releases: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[OUT]...", help="Releases or tables of counts, each as PATH or NAME=PATH."),
+        typer.Argument(metavar="[OUT]...", help="Releases, protected tables or counts, each as PATH or NAME=PATH."),
     ] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The folder whose private/ gets the report.")] = None,
     simulate: Annotated[list[str] | None, typer.Option(help="An estimator, or bottom-up. It can be repeated.")] = None,
@@ -25,16 +24,12 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy against the true records, and write a confidential report."""
-    try:
-        budgets = [float(each) for each in epsilons.split(",")] if epsilons else sweep
-    except ValueError:
-        raise InputError(f'--epsilons is "{epsilons}". Give numbers with commas between them.') from None
     result = tallyveil.evaluate(
         study,
         *map(_named, releases or ()),
         out=out,
         simulate=simulate or (),
-        sweep=budgets,
+        sweep=epsilons_in(epsilons) if epsilons else sweep,
         runs=runs,
         area=area,
         homes_study=homes_study,

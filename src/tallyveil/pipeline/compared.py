@@ -10,9 +10,12 @@ import polars as pl
 
 from tallyveil.arrays import Ints
 from tallyveil.assess.counts import Counts
+from tallyveil.attacks.filled import ShownCounts
+from tallyveil.attacks.reconstruct import reconstruct
 from tallyveil.errors import InputError
-from tallyveil.pipeline.layout import AREAS, COUNTS, PUBLIC, SIMULATION, STATEMENT
-from tallyveil.pipeline.released import open_release, released_entries
+from tallyveil.pipeline.layout import AREAS, COUNTS
+from tallyveil.pipeline.protected import is_tables, protection_of, read_tables_of
+from tallyveil.pipeline.released import is_release, open_release, released_entries
 from tallyveil.report.wording import guarantee_in_words
 from tallyveil.spill import gathered
 from tallyveil.study.codes import CodeIndex
@@ -20,6 +23,8 @@ from tallyveil.study.document import open_document
 from tallyveil.study.reader import TableSource, read_batches, read_headings
 from tallyveil.study.schema import Schema
 from tallyveil.study.study import Study, read_settings
+
+SOLVER_SECONDS = 20
 
 
 class Compared(NamedTuple):
@@ -31,9 +36,23 @@ class Compared(NamedTuple):
 
 def read_compared(study: Study, source: TableSource, name: str | None) -> Compared:
     path = Path(source) if isinstance(source, str | PathLike) else None
-    if path and any((folder / STATEMENT).is_file() for folder in (path, path / PUBLIC, path / SIMULATION)):
+    if path and is_release(path):
         return _release(study, path, name)
-    return _table(study, source, name or (path.name.partition(".")[0] if path else "counts"))
+    plain_name = path.name.partition(".")[0] if path else "counts"
+    return _shown(study, source, name, plain_name) if is_tables(source) else _table(study, source, name or plain_name)
+
+
+def _shown(study: Study, source: TableSource, name: str | None, plain_name: str) -> Compared:
+    published, about = read_tables_of(study, source), protection_of(source)
+    fitted = reconstruct(published, 1, 0, SOLVER_SECONDS).records[study.leaves_in(published.study)]
+    design, name = "" if name else about.get("rule", ""), name or about.get("method") or plain_name
+    counts = ShownCounts(study.schema, fitted, study=study, published=published)
+    notes = [
+        *([f"{name}: {about['rule']} It is not differentially private."] if about else []),
+        f"{name} hides {published.hidden:,} of its {published.cells:,} cells. A count that it does not show is "
+        "taken from the best fit to those that it does.",
+    ]
+    return Compared(name, counts, notes + _lacking(study, counts, name), design)
 
 
 def _release(study: Study, path: Path, name: str | None) -> Compared:

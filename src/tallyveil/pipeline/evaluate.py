@@ -1,6 +1,5 @@
 """Accuracy against the truth, with a report."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -13,12 +12,13 @@ from tallyveil.assess.assessor import Assessed, Assessor, Homes
 from tallyveil.assess.counts import Counts
 from tallyveil.assess.page import NOTICE, accuracy_page
 from tallyveil.assess.series import TRUTH, Method
-from tallyveil.assess.simulations import BOTTOM_UP, Job, simulated, simulation_notes
+from tallyveil.assess.simulations import BOTTOM_UP, Job, check_epsilons, simulated, simulation_notes
 from tallyveil.assess.summary import averaged, in_short
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, refuse_any
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.pipeline.compared import Compared, read_compared
-from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION, STATEMENT
+from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION
+from tallyveil.pipeline.private import is_for_publication, refuse_inside_a_release
 from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_records
 from tallyveil.report.files import write_table
@@ -29,7 +29,7 @@ from tallyveil.study.study import Study, load_study
 
 SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
 REPORT, METRICS = "accuracy.html", "metrics.csv"
-MOST_METHODS, MOST_BUDGETS = 7, 24
+MOST_METHODS = 7
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ def evaluate(
 ) -> Evaluation:
     """Compare releases with the study's records, and write a confidential report to `private/` in `out`.
 
-    Each of `releases` is a release's folder, a table of counts, or a mapping from a method's name to its runs.
-    `simulate` names estimators, or "bottom-up", to run `runs` times. `sweep` runs them at several epsilons.
-    `area` is the kind of area to look at closely. `homes` has a release of `homes_study` for each release.
+    Each of `releases` is the folder of a release or of `protect`, a table of counts, or a mapping from a method's
+    name to its runs. `simulate` names estimators, or "bottom-up", to run `runs` times. `sweep` runs them at several
+    epsilons. `area` is the kind of area to look at closely. `homes` has a release of `homes_study` for each release.
     """
     named = [
         (name, run)
@@ -112,19 +112,15 @@ def _check_options(
 ) -> None:
     for name in simulate:
         require_among(name, [*ESTIMATORS, BOTTOM_UP], "a method to simulate")
+    check_epsilons(budgets)
     faults = {
         "Give a release to evaluate, a method to --simulate, or --sweep.": not releases and not simulate,
         "A sweep simulates its own releases. Leave out the others.": releases and budgets,
-        f"A sweep takes up to {MOST_BUDGETS} different epsilons, each from 1e-6 to 1e6.": not (
-            len(set(budgets)) == len(budgets) <= MOST_BUDGETS
-            and all(math.isfinite(each) and 1e-6 <= each <= 1e6 for each in budgets)
-        ),
         "There must be from 1 to 1,000 runs.": not 1 <= runs <= 1000,
         "Give the study of homes, and one release of it for each release of persons.": homes is not None
         and (homes != releases or homes_study is None),
     }
-    if found := [message for message, is_fault in faults.items() if is_fault]:
-        raise InputError(found[0])
+    refuse_any(faults)
 
 
 def _private_folder(out: str | PathLike[str] | None, first: object) -> Path:
@@ -132,13 +128,10 @@ def _private_folder(out: str | PathLike[str] | None, first: object) -> Path:
     if out is None:
         path = Path(first).resolve() if isinstance(first, str | PathLike) else None
         path = path.parent if path and path.name in (PUBLIC, SIMULATION) else path
-        if not path or not any((path / name / STATEMENT).is_file() for name in (PUBLIC, SIMULATION)):
+        if not path or not any(is_for_publication(path / name) for name in (PUBLIC, SIMULATION)):
             raise InputError("Say with -o in which folder to write the report.")
         return path / PRIVATE
-    if inside := [path for path in (Path(out).resolve(), *Path(out).resolve().parents) if (path / STATEMENT).is_file()]:
-        raise InputError(
-            f"{inside[0]} holds a release's public files, and the report is confidential. Choose another folder."
-        )
+    refuse_inside_a_release(out)
     return Path(out) / PRIVATE
 
 

@@ -16,7 +16,7 @@ from tallyveil.census.pl94 import read_pl94
 from tallyveil.census.sf1 import Summary
 from tallyveil.census.sf1_cells import AGE_BANDS, RACE7, SEXES, sf1_schema
 from tallyveil.pipeline.drafts import write_draft
-from tallyveil.pipeline.layout import AREAS, STUDY, TABLES
+from tallyveil.pipeline.layout import AREAS, LAYOUT, STUDY, TABLES
 from tallyveil.study.document import open_document
 from tallyveil.study.study import load_study, preset_settings, read_settings
 
@@ -66,7 +66,7 @@ def import_sf1(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]
     areas, geography = areas_of(summary.blocks.to_frame(), assigned), plain_areas(AREAS, list(assigned))
     public = _public_columns(np.ones(len(areas), np.int64), redistricting[1]) if redistricting else {}
     areas.with_columns(**public).write_parquet(folder / AREAS)
-    studies, result = {"tables": folder / "tables.toml"}, {"blocks": len(areas), "cells": len(summary.cells)}
+    studies, result = {"tables": folder / LAYOUT}, {"blocks": len(areas), "cells": len(summary.cells)}
     write_draft(studies["tables"], {**geography, **sf1_schema()}, f"What the columns of {TABLES} mean.")
     summary.tables(read_settings(open_document(studies["tables"]))[1]).write_parquet(folder / TABLES)
     if (counts := summary.by_sex_age_and_race()) is not None:

@@ -1,7 +1,7 @@
 """The files of a release. None of these functions is given the records."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +18,20 @@ from tallyveil.study.study import Study
 
 
 def write_counts(folder: Path, study: Study, counts: Histograms, labels: dict[str, str], scratch: Path) -> None:
+    frames = (study.schema.frame(study.codes[first:], part) for first, part in slices(counts))
+    write_in_pieces(folder / COUNTS, frames, labels, scratch)
+
+
+def write_in_pieces(path: Path, frames: Iterable[pl.DataFrame], labels: dict[str, str], scratch: Path) -> None:
     """One file, put together from pieces so that it is never all in memory."""
     pieces = []
-    for first, part in slices(counts):
-        pieces.append(scratch / f"counts-{first}.parquet")
-        study.schema.frame(study.codes[first:], part).write_parquet(pieces[-1], metadata=labels)
+    for number, frame in enumerate(frames):
+        pieces.append(scratch / f"{path.stem}-{number}.parquet")
+        frame.write_parquet(pieces[-1], metadata=labels)
     if len(pieces) == 1:
-        pieces[0].replace(folder / COUNTS)
+        pieces[0].replace(path)
     else:
-        pl.scan_parquet(pieces, glob=False).sink_parquet(folder / COUNTS, metadata=labels)
+        pl.scan_parquet(pieces, glob=False).sink_parquet(path, metadata=labels)
 
 
 def write_microdata(folder: Path, labels: dict[str, str]) -> None:

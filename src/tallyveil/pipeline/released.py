@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,11 @@ from tallyveil.spill import gathered
 from tallyveil.study.reader import read_batches
 from tallyveil.study.schema import Schema
 from tallyveil.study.study import Study
+
+
+def is_release(source: object) -> bool:
+    path = Path(source) if isinstance(source, str | PathLike) else None
+    return bool(path and any((folder / STATEMENT).is_file() for folder in (path, path / PUBLIC, path / SIMULATION)))
 
 
 def open_release(path: Path) -> tuple[Path, dict[str, Any]]:

@@ -33,6 +33,7 @@ def synth(
     people: int | None = None,
     blocks: "TableSource | None" = None,
     counties: "TableSource | None" = None,
+    households: bool = False,
     seed: int = 0,
     progress: bool = False,
 ) -> dict[str, Any]:
@@ -40,11 +41,14 @@ def synth(
 
     Give a number of `people` for an invented geography, or `blocks` with the columns `block` and `population`.
     `counties` gives each county's ages and races. A seed gives the same population for every preset.
+    With `households`, persons get a row each and a column that names their household, for swapping.
     """
     presets = [preset, *COMPANIONS.get(preset, [])]
     columns = list(dict.fromkeys(column for name in presets for column in number_columns(preset_settings(name)[0])))
     if people is not None and blocks is not None:
         raise InputError("Give either a number of people or a file of blocks.")
+    if households and preset_settings(preset)[0].privacy.unit != "person":
+        raise InputError(f'Only persons belong to households, and "{preset}" does not count persons.')
     if seed < 0 or not (people is None or 1 <= people <= MOST_PEOPLE):
         raise InputError(f"The seed must be 0 or more, and the number of people from 1 to {MOST_PEOPLE:,}.")
     with new_folder(out) as folder:
@@ -57,7 +61,11 @@ def synth(
             population, rows = populate(parts[number], mixes, rng), []
             for name, file in files.items():
                 path = folder / file if len(parts) == 1 else folder / file / f"part-{number:04}.parquet"
-                records = preset_settings(name)[1].frame(parts[number]["block"], population.counted(name))
+                codes = parts[number]["block"]
+                if households and name == preset:
+                    records = population.persons(name, codes).with_columns(count=1)
+                else:
+                    records = preset_settings(name)[1].frame(codes, population.counted(name))
                 records.write_parquet(path, mkdir=True)
                 rows.append(len(records))
             advance(1)
@@ -68,7 +76,13 @@ def synth(
         areas.drop("population").hstack(pl.concat(numbers)).write_parquet(folder / AREAS)
         studies = {name: folder / (STUDY if name == preset else f"{name}.toml") for name in presets}
         for name, path in studies.items():
-            _write_study(path, name, files[name], f"synthetic population of {total:,}, seed {seed}")
+            _write_study(
+                path,
+                name,
+                files[name],
+                f"synthetic population of {total:,}, seed {seed}",
+                households and name == preset,
+            )
     return {
         "studies": {name: str(path) for name, path in studies.items()},
         "people": total,
@@ -87,7 +101,8 @@ def _whole_counties(areas: pl.DataFrame) -> list[pl.DataFrame]:
     return [areas[start:stop] for start, stop in pairwise([*starts.tolist(), len(areas)])]
 
 
-def _write_study(path: Path, preset: str, records: str, population: str) -> None:
+def _write_study(path: Path, preset: str, records: str, population: str, households: bool) -> None:
     name = f"{preset_settings(preset)[0].privacy.units.capitalize()} in a {population}"
     files = {"areas": {"file": AREAS}, "records": {"file": records, "count": "count", "dataset": name}}
+    files |= {"roles": {"household": "household"}} if households else {}
     write_draft(path, {"extends": preset, "title": f"{name} ({preset})", **files}, "Nobody here is a real person.")

@@ -10,6 +10,7 @@ again gives the same bits, so no retry or second worker can measure anything twi
 """
 
 import hashlib
+import hmac
 import secrets
 from collections.abc import Iterator
 from itertools import count
@@ -30,6 +31,11 @@ def simulation_key(seed: int) -> bytes:
     return hashlib.sha256(f"tallyveil simulation {seed}".encode()).digest()
 
 
+def derived_key(key: bytes, purpose: str) -> bytes:
+    """Independent of the key for any other purpose."""
+    return hmac.digest(key, purpose.encode(), "sha256")
+
+
 class Randomness:
     def __init__(self, key: bytes) -> None:
         # ECB applies the bare block cipher to each address, which is what makes the bits addressable.
@@ -45,6 +51,10 @@ class Randomness:
         words = np.empty(blocks.size + 2, np.int64)  # the cipher asks for a spare block
         self._cipher.encryptor().update_into(blocks.view(np.uint8).data, words.view(np.uint8).data)
         return words[:-2].reshape(len(indices), len(queries), 2 * pairs)
+
+    def at(self, addresses: Ints) -> Ints:
+        """64 random bits for each pair of words. For a key that measures nothing, since it could repeat an address."""
+        return np.frombuffer(self._cipher.encryptor().update(addresses.astype("<i8").tobytes()), "<i8")[::2]
 
     def stream(self, node: int, query: int) -> Iterator[int]:
         """The endless words of one address, unsigned."""

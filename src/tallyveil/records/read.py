@@ -7,8 +7,9 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from tallyveil.arrays import Histograms
+from tallyveil.arrays import Histograms, Ints
 from tallyveil.errors import InputError
 from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
 from tallyveil.spill import gathered
@@ -37,10 +38,29 @@ def read_records(
     return Records(truth, table_files(Path(source), role) if isinstance(source, str | PathLike) else [])
 
 
-def _batches(study: Study, source: TableSource, role: str) -> Iterator[Batch]:
+def read_labelled(
+    study: Study, source: "TableSource | None", column: str, *, once: bool
+) -> tuple[Ints, Ints, pl.Series]:
+    """The leaf, the cell and the value of a further column, for each record one by one.
+
+    A label may be blank. With `once`, no two records may have the same one.
+    """
+    if source is None:
+        source = named_file(study.document, "records", study.settings.records.file)
+    batches = list(_batches(study, source, "records", column))
+    leaves, cells = (
+        np.concatenate([getattr(b, name).repeat(b.counts) for b in batches]) for name in ("leaves", "cells")
+    )
+    labels = pl.concat([b.sheet.frame[column].gather(np.arange(len(b.counts)).repeat(b.counts)) for b in batches])
+    if once and len(twice := labels.filter(labels.is_duplicated()).drop_nulls()):
+        raise InputError(f'The records give the {column} "{twice[0]}" to more than one {study.settings.privacy.unit}.')
+    return leaves, cells, labels
+
+
+def _batches(study: Study, source: TableSource, role: str, label: str | None = None) -> Iterator[Batch]:
     count, finest = study.settings.records.count, study.codes.name
     rows, people, name = 0, 0.0, ""
-    for sheet in read_batches(source, [finest, *study.settings.attributes, *filter(None, [count])], role):
+    for sheet in read_batches(source, [finest, *study.settings.attributes, *filter(None, [count, label])], role):
         if not count and "count" in map(str.casefold, sheet.headings):
             raise InputError(
                 f'{sheet.name} has a column "count", but the study takes each row as one person. '

@@ -15,6 +15,13 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = [[1, 0], [5, 2], [2, 2], [8, 2, 2, 2], [1, 3], [10, 3], [4, 4]]
 SHAPES = ["circle", "triangle-up", "square", "diamond", "cross", "triangle-down", "triangle-right"]
 GUIDE, TRUTH_FILL = "#8a94a3", "#c9d0da"
+EPSILON = {
+    "field": "epsilon",
+    "type": "quantitative",
+    "title": "epsilon (left is more private)",
+    "scale": {"type": "log", "nice": False},
+    "axis": {"values": [10.0**power for power in range(-6, 7)], "format": "~g"},
+}
 CONFIG = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
@@ -41,9 +48,9 @@ def as_svg(spec: Spec) -> str:
 
 
 def densities(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
-    encoding = {"x": _number("error", f"Released less true, {unit}"), "y": {**_number("density", None), "axis": None}}
-    line = {"mark": "line", "encoding": {**encoding, **_by(methods, "strokeDash")}}
-    return _panels(table, [_zero("x"), line], height=120, margin=20)
+    encoding = {"x": number("error", f"Released less true, {unit}"), "y": {**number("density", None), "axis": None}}
+    line = {"mark": "line", "encoding": {**encoding, **by_method(methods, "strokeDash")}}
+    return panels(table, [_zero("x"), line], height=120, margin=20)
 
 
 def boxes(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
@@ -56,15 +63,18 @@ def boxes(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
     def span(mark: Spec, low: str, high: str) -> Spec:
         return {
             "mark": mark,
-            "encoding": {**place, **_by(methods), "y": _number(low, f"Error, {unit}"), "y2": {"field": high}},
+            "encoding": {**place, **by_method(methods), "y": number(low, f"Error, {unit}"), "y2": {"field": high}},
         }
 
-    middle = {**place, "y": _number("median", f"Error, {unit}")}
+    middle = {**place, "y": number("median", f"Error, {unit}")}
     median = [
-        {"mark": {"type": "tick", "thickness": 4}, "encoding": {**middle, **_by(methods)}},  # for a box of no height
+        {
+            "mark": {"type": "tick", "thickness": 4},
+            "encoding": {**middle, **by_method(methods)},
+        },  # for a box of no height
         {"mark": {"type": "tick", "color": "#1c2430", "thickness": 1.2, "opacity": 1}, "encoding": middle},
     ]
-    return _panels(
+    return panels(
         table,
         [_zero("y"), span({"type": "rule"}, "p5", "p95"), span({"type": "bar", "opacity": 0.8}, "p25", "p75"), *median],
     )
@@ -84,11 +94,11 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
     corners = outline.explode("width", "age").with_row_index("step")
     encoding = {
         "x": {
-            **_number("width", "   |   ".join(sexes)),
+            **number("width", "   |   ".join(sexes)),
             "axis": {"labelExpr": "format(abs(datum.value), '~r')"},
             "stack": None,
         },
-        "y": {**_number("age", age), "scale": {"nice": False, "zero": False}},
+        "y": {**number("age", age), "scale": {"nice": False, "zero": False}},
         "detail": {"field": "sex", "type": "nominal"},
         "order": {"field": "step", "type": "quantitative"},
     }
@@ -101,17 +111,17 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
     lines = {
         "transform": [{"filter": is_method}],
         "mark": {"type": "line", "strokeWidth": 0.9, "opacity": 0.85},
-        "encoding": {**encoding, **_by(methods)},
+        "encoding": {**encoding, **by_method(methods)},
     }
-    return _panels(corners, [truth, _zero("x"), lines], height=210)
+    return panels(corners, [truth, _zero("x"), lines], height=210)
 
 
 def shares(table: pl.DataFrame, methods: Sequence[str]) -> Spec:
     top = pl.max_horizontal("true", "released").max().over("panel")
     dots = {
-        "x": _number("true", "True share, %"),
-        "y": _number("released", "Released share, %"),
-        **_by(methods, "shape"),
+        "x": number("true", "True share, %"),
+        "y": number("released", "Released share, %"),
+        **by_method(methods, "shape"),
     }
     diagonal = {
         "transform": [{"aggregate": [{"op": "max", "field": "top", "as": "top"}]}, {"calculate": "0", "as": "zero"}],
@@ -124,44 +134,41 @@ def shares(table: pl.DataFrame, methods: Sequence[str]) -> Spec:
         },
     }
     points = {"mark": {"type": "point", "size": 16, "strokeWidth": 1, "opacity": 0.75}, "encoding": dots}
-    return _panels(table.with_columns(top=top), [points, diagonal], height=180)
+    return panels(table.with_columns(top=top), [points, diagonal], height=180)
 
 
 def by_blocks(table: pl.DataFrame, methods: Sequence[str], finest: str, unit: str) -> Spec:
     encoding = {
-        "x": _number("finest_areas", f"Number of {finest} areas", "log"),
-        "y": _number("mae", f"Mean error, {unit}", "symlog"),
+        "x": number("finest_areas", f"Number of {finest} areas", "log"),
+        "y": number("mae", f"Mean error, {unit}", "symlog"),
     }
     ticks = [0, *(step * 10**power for power in range(9) for step in (1, 3))]
     encoding["x"]["axis"] = {"values": ticks[1::2], "format": ",d"}
     encoding["y"]["axis"] = {"values": ticks, "format": ",d", "labelOverlap": True}
-    return _panels(table, _marked_lines(encoding, methods), height=170)
+    return panels(table, marked_lines(encoding, methods), height=170)
 
 
 def accuracy_by_budget(table: pl.DataFrame, kinds: Sequence[str]) -> Spec:
     """`method` holds the kind of area here."""
-    x = {
-        **_number("epsilon", "epsilon (left is more private)", "log"),
-        "axis": {"values": [10.0**power for power in range(-6, 7)], "format": "~g"},
-    }
-    y = {**_number("one_minus_tvd", "1 - TVD"), "scale": {"domain": [min(0, *table["one_minus_tvd"]), 1]}}
-    return _panels(
-        table, _marked_lines({"x": {**x, "scale": {"type": "log", "nice": False}}, "y": y}, kinds), height=170
-    )
+    y = {**number("one_minus_tvd", "1 - TVD"), "scale": {"domain": [min(0, *table["one_minus_tvd"]), 1]}}
+    return panels(table, marked_lines({"x": EPSILON, "y": y}, kinds), height=170)
 
 
-def _marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
+def marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
     return [
-        {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": {**encoding, **_by(methods)}},
-        {"mark": {"type": "point", "filled": True, "opacity": 1}, "encoding": {**encoding, **_by(methods, "shape")}},
+        {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": {**encoding, **by_method(methods)}},
+        {
+            "mark": {"type": "point", "filled": True, "opacity": 1},
+            "encoding": {**encoding, **by_method(methods, "shape")},
+        },
     ]
 
 
-def _number(field: str, title: str | None, scale: str = "linear") -> Spec:
+def number(field: str, title: str | None, scale: str = "linear") -> Spec:
     return {"field": field, "type": "quantitative", "title": title, "scale": {"type": scale}}
 
 
-def _by(methods: Sequence[str], also: str | None = None) -> Spec:
+def by_method(methods: Sequence[str], also: str | None = None) -> Spec:
     ranges: dict[str, Sequence[object]] = {"color": COLOURS, "strokeDash": DASHES, "shape": SHAPES}
     return {
         channel: {"field": "method", "type": "nominal", "scale": {"domain": list(methods), "range": ranges[channel]}}
@@ -178,13 +185,13 @@ def _zero(axis: str) -> Spec:
     }
 
 
-def _panels(table: pl.DataFrame, layers: list[Spec], height: int = 150, margin: int = 55) -> Spec:
+def panels(table: pl.DataFrame, layers: list[Spec], height: int = 150, margin: int = 55) -> Spec:
     """Small multiples, three to a row and each with its own axes."""
-    panels = table["panel"].unique(maintain_order=True).to_list()
-    across = 2 if len(panels) == 4 else min(3, len(panels))
+    names = table["panel"].unique(maintain_order=True).to_list()
+    across = 2 if len(names) == 4 else max(1, min(3, len(names)))
     return {
         "data": {"values": table.to_dicts()},
-        "facet": {"field": "panel", "type": "nominal", "sort": panels, "title": None},
+        "facet": {"field": "panel", "type": "nominal", "sort": names, "title": None},
         "columns": across,
         "spec": {
             "width": 720 // across - margin - 120 * (across == 1),

@@ -1,11 +1,26 @@
 """Self-contained HTML pages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tallyveil.report.parts import Exhibit
 from tallyveil.report.wording import figure, guarantee_in_words, percent
+
+
+def report_page(
+    kind: str,
+    title: str | None,
+    notice: str,
+    about: str,
+    summary: Mapping[str, Sequence[str]],
+    sections: Mapping[str, Sequence[Exhibit]],
+    notes: Sequence[str],
+) -> str:
+    """Sentences under their headings, then sections of charts and tables, and then how it was all measured."""
+    content = {"kind": kind, "title": title, "notice": notice, "about": about}
+    return render_page("report.html", {**content, "summary": summary, "sections": sections, "notes": notes})
 
 
 def render_page(template: str, content: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -21,6 +22,7 @@ class Exhibit:
     figures: pl.DataFrame
     spec: Spec | None = None
     shown: pl.DataFrame | None = None
+    labels: int = 0  # how many of the first columns are text
 
     @property
     def image(self) -> str:
@@ -37,6 +39,24 @@ class Exhibit:
         file = io.BytesIO()
         write_csv(self.figures.with_columns(pl.col(pl.Float64).round_sig_figs(6), notice=first), file)
         return _address("text/csv;charset=utf-8", file.getvalue())
+
+
+def table_exhibit(
+    title: str, caption: str, figures: pl.DataFrame, headings: Mapping[str, str], labels: int, *, exactly: bool = False
+) -> Exhibit:
+    """These columns under these headings. Figures are rounded unless they are wanted `exactly`."""
+
+    def text(value: object, at: int) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if at >= labels and isinstance(value, int | float):
+            return f"{value:,.15g}" if exactly else rounded(value)
+        return "" if value is None else str(value)
+
+    columns = {
+        heading: [text(value, at) for value in figures[name]] for at, (name, heading) in enumerate(headings.items())
+    }
+    return Exhibit(title, caption, figures, shown=pl.DataFrame(columns), labels=labels)
 
 
 def rounded(value: float | None, error: float | None = None) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from tallyveil.errors import InputError, suggestion
 from tallyveil.study.codes import CodeIndex
 from tallyveil.study.schema import Schema
 
+T = TypeVar("T")
 MAX_COUNT = 10**10
 
 # Spreadsheets write 3 as 3.0. Three zeros are refused, as 3.000 may mean three thousand.
@@ -30,9 +32,30 @@ class Sheet:
     def with_columns(self, columns: Iterable[pl.Expr | pl.Series]) -> "Sheet":
         return replace(self, frame=self.frame.with_columns(columns))
 
-    def filter(self, condition: pl.Expr) -> "Sheet":
-        kept = self.frame.select(condition).to_series().fill_null(False)
-        return replace(self, frame=self.frame.filter(kept), lines=self.lines[kept.to_numpy()])
+    def holds(self, condition: pl.Expr) -> Bools:
+        return self.frame.select(condition).to_series().fill_null(False).to_numpy()
+
+    def filter(self, condition: pl.Expr | Bools) -> "Sheet":
+        kept = self.holds(condition) if isinstance(condition, pl.Expr) else condition
+        return replace(self, frame=self.frame.filter(kept), lines=self.lines[kept])
+
+    def distinct(self, columns: Sequence[str]) -> tuple["Sheet", Ints]:
+        """The first row with each combination of these columns, and which of those each row is like."""
+        row = pl.col("*row")  # no column of a study has a star in its name
+        numbered = self.frame.with_row_index("*row")
+        first = numbered.select(row.first().over(columns) if columns else row * 0).to_series().to_numpy()
+        is_first = first == np.arange(len(first))
+        return replace(self.filter(is_first), is_whole=False), (np.cumsum(is_first) - 1)[first]
+
+    def each_row(self, columns: Sequence[str], understand: Callable[..., T]) -> list[T]:
+        """Call a function on each row's values, and blame the row for any bad input."""
+        found: list[T] = []
+        try:
+            for row in self.frame.select(columns).iter_rows():
+                found.append(understand(*row))
+        except InputError as error:
+            raise InputError(f"{self.place(len(found))}: {error}") from None
+        return found
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[row]}"

@@ -19,7 +19,7 @@ from tallyveil.study.regroup import all_levels, regrouped
 from tallyveil.study.rules import Exact, Rules, make_bound, possible_cells
 from tallyveil.study.schema import Schema, attribute, recode
 from tallyveil.study.settings import MAX_CELLS, Settings, parse_settings
-from tallyveil.study.tree import Tree, grow_tree
+from tallyveil.study.tree import IMPLIED_ROOT, Tree, grow_tree
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,24 @@ class Study:
 
     def members(self, kind: str) -> Histograms:
         """A row for each area of a level or an overlay, with a 1 for each of its leaves."""
+        areas = self.area_of(kind)
+        leaves = np.flatnonzero(areas >= 0)
+        return histograms(areas[leaves], leaves, np.ones_like(leaves), (int(areas.max()) + 1, self.tree.leaves))
+
+    def area_of(self, kind: str) -> Ints:
+        """Each leaf's area of a level or an overlay, or -1 if it is in none."""
         if kind in self.tree.levels:
-            return self.tree.members(self.tree.levels.index(kind))
-        number = self.areas[kind].rank("dense").fill_null(0).to_numpy().astype(np.int64)
-        leaves = np.flatnonzero(number)
-        return histograms(number[leaves] - 1, leaves, np.ones_like(leaves), (int(number.max()), self.tree.leaves))
+            return self.tree.ancestors(self.tree.levels.index(kind), self.tree.finest)
+        return self.areas[kind].rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
+
+    def area_names(self, kind: str) -> pl.Series:
+        """Each area's code, or if codes repeat, those from the first level down with " / " between them."""
+        if kind == IMPLIED_ROOT:
+            return pl.Series([kind])
+        members, levels = self.members(kind), self.settings.areas.levels
+        first = self.areas[members.indices[members.indptr[:-1]]]
+        path = levels[: levels.index(kind) + 1] if first[kind].is_duplicated().any() else [kind]
+        return first.select(pl.concat_str(path, separator=" / ")).to_series()
 
     def leaves_in(self, other: "Study") -> Ints:
         """Each leaf's position in a study with the same areas in another order."""

@@ -34,6 +34,12 @@ class Population:
             **{str(rule.per): column for rule, column in zip(detailed, self.facilities.T, strict=True)},
         }
 
+    def persons(self, preset: str, codes: pl.Series) -> pl.DataFrame:
+        """A row for each, with the number of their household, or null in group quarters."""
+        table, (block, *values) = preset_settings(preset)[1].detailed, RECORDS[preset](self)
+        household = pl.Series("household", self.people[:, h.HOME]).replace(-1, None)
+        return pl.DataFrame([codes.gather(block), household, *table.labels(np.ravel_multi_index(values, table.shape))])
+
     def counted(self, preset: str) -> Histograms:
         schema = preset_settings(preset)[1]
         block, *values = RECORDS[preset](self)

@@ -1,0 +1,1 @@
+"""What published tables give away: reconstruction, re-identification and audits."""

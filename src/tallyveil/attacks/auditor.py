@@ -1,0 +1,196 @@
+"""What published tables prove, with no confidential data."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+from scipy.sparse import eye_array, vstack
+
+from tallyveil.arrays import Bools, Histograms, Ints, entries_of
+from tallyveil.attacks.equations import MOST_ENTRIES, Equations
+from tallyveil.attacks.prior import Prior
+from tallyveil.attacks.reconstruct import Reconstruction, Solver, counts_in, crowded
+from tallyveil.attacks.statistics import units_in_one, with_statistics
+from tallyveil.cores import in_threads
+from tallyveil.solving.presolve import presolve
+from tallyveil.solving.ranges import Ranges, ranges
+from tallyveil.solving.solutions import every_solution
+from tallyveil.solving.solver import Clock
+from tallyveil.solving.system import UNLIMITED, Rows, System
+from tallyveil.tables.classes import detail_of
+from tallyveil.tables.published import HIDDEN, NO_LIMIT, Grid, Published
+from tallyveil.tables.writing import describe_cells
+
+T = TypeVar("T")
+EXPOSED, VARIES, UNKNOWN, CONTRADICTED = "exposed", "varies", "unknown", "contradicted"
+COLUMNS = ("figure", "shown", "units", "finding", "sharp")
+MOST_TO_ENUMERATE = 3000  # unknowns that presolve leaves open
+
+
+class Solved(NamedTuple):
+    solver: Solver
+    values: Ints  # of the open unknowns
+    fits: Bools  # for each group
+
+    def ranges(self, system: System, lowest: Bools, highest: Bools, clock: Clock) -> Ranges:
+        return ranges(
+            system, self.values, lowest, highest, self.solver.problem.places[self.solver.reduced.unknowns], clock
+        )
+
+
+def _in_batches(equations: Equations, clock: Clock, work: Callable[[Solved], T]) -> list[T]:
+    """Arithmetic goes on after the time is up, except where rounding has left very many unknowns."""
+    prior = Prior(equations)
+    is_crowded = crowded(equations, prior.enough)
+
+    def solved(batch: Ints) -> list[T]:
+        if not clock.is_running() and is_crowded[equations.group_of[batch]].any():
+            return []
+        problem = with_statistics(equations, batch, equations.problem(batch))
+        solver = Solver(equations, problem, prior.of(problem.places, problem.classes))
+        solution = solver.solution(np.random.default_rng(0), clock)
+        fits = np.bincount(equations.group_of, solver.places_in(solution.broken)) == 0
+        return [work(Solved(solver, solution.values, fits))]
+
+    batches = equations.batches(equations.open_counts, equations.entries(equations.open_counts) <= MOST_ENTRIES)
+    return [result for results in in_threads(solved, batches) for result in results]
+
+
+def within_reach(equations: Equations) -> Equations:
+    while equations.entries(equations.open_counts).max() > MOST_ENTRIES and (looser := equations.looser()):
+        equations = looser
+    return equations
+
+
+def cell_ranges(published: Published, contradictory: Bools | None, seconds: float) -> pl.DataFrame:
+    """Every hidden or inexact count and every hidden sum, with the least and the most that it can be.
+
+    `sharp` says that both ends can be reached. Otherwise the true range may be narrower.
+    """
+    equations, clock = within_reach(Equations(published)), Clock(seconds)
+    facts, limits, frames = _in_doubt(equations)
+    seen = np.tile([[1], [0]], len(facts))  # nothing yet
+    is_void = np.zeros(len(facts), bool)
+
+    def work(solved: Solved) -> None:
+        problem, reduced = solved.solver.problem, solved.solver.reduced
+        rows = np.flatnonzero(np.isin(problem.facts, facts))
+        rows = rows[np.unique(problem.facts[rows], return_index=True)[1]]
+        at, fits = np.searchsorted(facts, problem.facts[rows]), solved.fits[equations.groups_of(problem.facts[rows])]
+        wanted = np.isin(reduced.rows, rows[fits])
+        found, ends = solved.ranges(reduced.system, wanted, wanted, clock), np.tile(reduced.shift, (4, 1))
+        ends[:, reduced.rows] += [found.low, found.high, found.least, found.most]
+        limits[:, at] = np.minimum(ends[:2, rows], UNLIMITED)
+        seen[:, at[fits & equations.is_complete]] = np.minimum(ends[2:, rows[fits & equations.is_complete]], UNLIMITED)
+
+    if len(facts):
+        _in_batches(equations, clock, work)
+        if contradictory is not None:
+            is_void = np.isin(equations.groups_of(facts), equations.group_of[contradictory])
+    table = pl.concat(frames, how="diagonal_relaxed")
+    status = np.select([is_void, limits[0] == limits[1], seen[0] < seen[1]], [CONTRADICTED, EXPOSED, VARIES], UNKNOWN)
+    low, high = (
+        pl.Series(np.where(is_void | (end >= UNLIMITED), np.nan, end)).fill_nan(None) / table["units"] for end in limits
+    )
+    whole = pl.Int64 if (table["units"] == 1).all() else pl.Float64
+    sharp = ~is_void & ((limits[0] == limits[1]) | (seen == limits).all(axis=0))
+    table = table.drop("units").with_columns(
+        low=low.cast(whole), high=high.cast(whole), finding=pl.Series(status, dtype=pl.String), sharp=sharp
+    )
+    return pl.concat([table, *_unexamined(equations)], how="diagonal_relaxed")
+
+
+def _in_doubt(equations: Equations) -> tuple[Ints, Ints, list[pl.DataFrame]]:
+    """The facts, their [low or high, fact] as published, and their descriptions."""
+    published, facts, limits, frames = equations.published, [], list[Any](), []
+    for grid, first in zip(equations.grids, equations.first_fact, strict=False):
+        if grid.questions.schema is published.study.schema:
+            cells = np.flatnonzero(grid.is_in_doubt)
+            low, high = (part.ravel()[cells].astype(np.int64) for part in (grid.low, grid.high))
+            facts.append(first + cells)
+            limits.append([low, np.where(high < NO_LIMIT, high, UNLIMITED)])
+            frames.append(_described(published, grid, cells).with_columns(units=1))
+    grids = {grid.kind: grid for grid in published.grids}
+    sums = [
+        (number, each) for number, each in enumerate(published.statistics) if each.is_hidden and each.function == "sum"
+    ]
+    for kind, of in dict.fromkeys((each.kind, each.of) for _, each in sums):
+        own, units = [pair for pair in sums if (pair[1].kind, pair[1].of) == (kind, of)], units_in_one(published, of)
+        facts.append(equations.first_fact[-1] + np.array([number for number, _ in own]))
+        limits.append(
+            [
+                [int(each.low * units) for _, each in own],
+                [UNLIMITED if each.high is None else int(each.high * units) for _, each in own],
+            ]
+        )
+        cells = np.array([each.area * len(grids[kind].questions) + each.question for _, each in own])
+        frames.append(
+            describe_cells(published, grids[kind], cells, with_area=published.study.tree.leaves > 1).with_columns(
+                figure=pl.lit(f"sum_{of}"), units=units
+            )
+        )
+    order = np.argsort(every := np.concatenate(facts))
+    return (
+        every[order],
+        np.hstack(limits).astype(np.int64)[:, order],
+        [pl.concat(frames, how="diagonal_relaxed")[order]],
+    )
+
+
+def _described(published: Published, grid: Grid, cells: Ints) -> pl.DataFrame:
+    shown = pl.Series(grid.shown.ravel()[cells], dtype=pl.Int64).replace(HIDDEN, None)
+    return describe_cells(published, grid, cells, with_area=published.study.tree.leaves > 1).with_columns(
+        figure=pl.lit("count"), shown=shown
+    )
+
+
+def _unexamined(equations: Equations) -> Iterator[pl.DataFrame]:
+    for grid in equations.published.grids:
+        if grid.kind in equations.left_out:
+            cells = np.flatnonzero(grid.is_in_doubt)
+            high = pl.Series(grid.high.ravel()[cells]).replace(NO_LIMIT, None)
+            yield _described(equations.published, grid, cells).with_columns(
+                low=grid.low.ravel()[cells], high=high, finding=pl.lit(UNKNOWN), sharp=False
+            )
+
+
+def certain_records(found: Reconstruction, seconds: float) -> pl.DataFrame:
+    """How many records of each kind are in every solution, at the detail of the smallest areas' tables."""
+    published, clock = found.equations.published, Clock(seconds)
+    equations = within_reach(Equations(published, detail_of(published)))
+
+    def work(solved: Solved) -> Histograms:
+        problem, reduced, system = solved.solver.problem, solved.solver.reduced, solved.solver.reduced.system
+        places = problem.places[reduced.unknowns]
+        own = np.flatnonzero((solved.values > 0) & (places >= 0) & solved.fits[equations.group_of[places]])
+        singles = eye_array(len(places), dtype=np.int8, format="csr")[own]
+        sums = Rows(
+            vstack([system.sums.matrix, singles], format="csr"),
+            np.r_[system.sums.low, 0 * own],
+            np.r_[system.sums.high, system.upper[own]],
+        )
+        lowest, least = np.arange(len(sums)) >= len(system.sums), np.zeros_like(places)
+        least[own] = solved.ranges(
+            System(sums, system.upper, system.weighted), lowest, np.zeros_like(lowest), clock
+        ).low[lowest]
+        return counts_in(equations, problem, reduced.whole(least) * ~found.contradictory[problem.places])
+
+    places, classes, counts = entries_of(*_in_batches(equations, clock, work))
+    return equations.describe_places(places).with_columns(*equations.classes.labels(classes), count=counts)
+
+
+def all_solutions(found: Reconstruction, most: int, seconds: float) -> tuple[list[Histograms], bool] | None:
+    """Up to `most`, and whether those are all. None if the tables are too large for this to be tried."""
+    equations = found.equations
+    if not equations.is_complete or equations.open_counts.sum() > 30 * MOST_TO_ENUMERATE:
+        return None
+    if found.contradictory.any():
+        return [], True
+    places = np.arange(equations.places)
+    problem = with_statistics(equations, places, equations.problem(places))
+    reduced = presolve(problem.system)
+    if len(reduced.unknowns) > MOST_TO_ENUMERATE:
+        return None
+    solutions, is_all = every_solution(reduced.system, problem.places[reduced.unknowns] >= 0, most, Clock(seconds))
+    return [counts_in(equations, problem, reduced.whole(values)) for values in solutions], is_all

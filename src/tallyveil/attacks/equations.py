@@ -1,0 +1,226 @@
+"""Published tables as sums of unknowns, with one unknown for each place and class that no zero rules out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy.sparse import vstack
+
+from tallyveil.arrays import Bools, Ints, membership
+from tallyveil.jit import kernel
+from tallyveil.solving.expectation import Targets
+from tallyveil.solving.system import UNLIMITED, Lists, Rows, System, components, lists, ones, runs
+from tallyveil.study.rules import describe_where
+from tallyveil.study.schema import Schema, Variable
+from tallyveil.tables.classes import Classes, classes_of, places_of
+from tallyveil.tables.published import ABSENT, HIDDEN, NO_LIMIT, Grid, Published
+from tallyveil.tables.questions import ALL, Questions
+
+ENTRIES_A_BATCH, MOST_ENTRIES, CELLS_AT_ONCE = 1_500_000, 80_000_000, 2**23
+VARIANCE_IF_UNBOUNDED = 4.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The system for some places."""
+
+    system: System
+    places: Ints  # of each unknown, and its class. Both are -1 for one that counts no records
+    classes: Ints
+    facts: Ints  # of each sum: the number of its published cell, or of its statistic
+    weighted_facts: Ints
+    targets: Targets
+
+
+class Equations:
+    def __init__(
+        self,
+        published: Published,
+        classes: Classes | None = None,
+        without: Sequence[str] = (),
+        *,
+        every_grid: bool = False,
+    ) -> None:
+        """Questions that are finer than `classes` are left out, and so are the kinds of area `without`.
+
+        So is a grid that only sums the finest one, unless `every_grid` is wanted.
+        """
+        self.published, self.left_out, study = published, list(without), published.study
+        self.place_of = places_of(published)
+        self.places = int(self.place_of.max()) + 1
+        grids = [*published.grids, *_bounds(published)]
+        self.classes = classes or classes_of(published, grids)
+        self.is_complete, self.grids = not without, list[Grid]()
+        for grid in grids:
+            can_answer = self.classes.can_answer(grid.questions)
+            self.is_complete &= bool(can_answer.all())
+            if grid.kind not in without and can_answer.any() and (every_grid or not _adds_nothing(published, grid)):
+                self.grids.append(grid if can_answer.all() else grid.asking(can_answer))
+        leaves = np.unique(self.place_of, return_index=True)[1]
+        self.area_of = [study.area_of(grid.kind)[leaves] for grid in self.grids]
+        self.covering = [grid.questions.covering(self.classes.cells) for grid in self.grids]
+        self.possible = np.bincount(self.classes.of_cell, study.rules.possible) > 0
+        self.first_fact = np.cumsum([0, *(grid.shown.size for grid in self.grids)])
+
+    @cached_property
+    def group_of(self) -> Ints:
+        """Places are in one *group* if tables of larger areas tie them together."""
+        ties = [membership(areas + 1, int(areas.max()) + 2).T.tocsr()[1:] for areas in self.area_of]
+        return components(vstack(ties, format="csr"))[1][: self.places]
+
+    @cached_property
+    def open_counts(self) -> Ints:
+        return np.concatenate([self.is_open(run).sum(axis=1) for run in self.runs_of(np.arange(self.places))])
+
+    def runs_of(self, places: Ints) -> list[Ints]:
+        """Few enough at a time for `is_open`."""
+        step = 1 + CELLS_AT_ONCE // max(len(self.classes), sum(len(grid.questions) for grid in self.grids))
+        return [places[at : at + step] for at in range(0, len(places), step)]
+
+    def is_open(self, places: Ints) -> Bools:
+        """As [place, class]: not ruled out by a zero."""
+        result = np.tile(self.possible, (len(places), 1))
+        for grid, areas, covering in zip(self.grids, self.area_of, self._narrowest_first, strict=True):
+            _rule_out(result, (grid.high[areas[places]] == 0) & (areas[places] >= 0)[:, None], covering)
+        return result
+
+    @cached_property
+    def _narrowest_first(self) -> list[Lists]:
+        """Each class's questions. The narrowest is the likeliest to be 0."""
+        orders = [
+            np.argsort(np.bincount(each.indices, minlength=each.shape[1]), kind="stable") for each in self.covering
+        ]
+        ranked = (lists(each[:, order].sorted_indices()) for each, order in zip(self.covering, orders, strict=True))
+        return [
+            Lists(first, order.astype(np.int32)[items]) for (first, items), order in zip(ranked, orders, strict=True)
+        ]
+
+    def entries(self, unknowns: Ints) -> Ints:
+        """About how many entries each group's system has, with so many unknowns in each place."""
+        each = sum(covering.nnz for covering in self.covering) / len(self.classes)
+        return (np.bincount(self.group_of, unknowns) * each).astype(np.int64) + 200
+
+    def looser(self) -> "Equations | None":
+        """Without the largest kind of area. What is proved then still holds, but a solution need not fit it."""
+        largest = min(self.grids, key=lambda grid: len(grid.shown))
+        if largest.kind == self.published.finest.kind or self.published.statistics:
+            return None
+        return Equations(self.published, self.classes, [*self.left_out, largest.kind])
+
+    def batches(self, unknowns: Ints, wanted: Bools | None = None) -> list[Ints]:
+        """The places of the wanted groups, in runs of whole groups."""
+        entries = self.entries(unknowns) * (True if wanted is None else wanted)
+        batch_of = np.where(entries > 0, (np.cumsum(entries) - entries) // ENTRIES_A_BATCH, -1)[self.group_of]
+        order, spans = runs(batch_of, int(batch_of.max()) + 1)
+        return [order[span] for span in spans if span.start < span.stop]
+
+    def open_pairs(self, places: Ints) -> tuple[Ints, Ints]:
+        """The place and the class of each unknown."""
+        found = [(run, *np.nonzero(self.is_open(run))) for run in self.runs_of(places)]
+        return np.concatenate([run[at] for run, at, _ in found]), np.concatenate([classes for _, _, classes in found])
+
+    def problem(self, batch: Ints, pairs: tuple[Ints, Ints] | None = None) -> Problem:
+        """The counts of these places, over the open classes or over given pairs of place and class."""
+        places, classes = self.open_pairs(batch) if pairs is None else pairs
+        matrices, parts = [], []
+        for grid, area_of, covering, first in zip(
+            self.grids, self.area_of, self.covering, self.first_fact, strict=False
+        ):
+            areas, width = np.setdiff1d(area_of[batch], [-1]), len(grid.questions)
+            local = np.where(area_of[places] < 0, len(areas), np.searchsorted(areas, area_of[places]))
+            first_entry, questions = lists(covering[classes])
+            cells = questions + np.repeat((local * width).astype(np.int32), np.diff(first_entry))
+            shown, low, high = (part[areas].ravel().astype(np.int64) for part in (grid.shown, grid.low, grid.high))
+            kept = np.flatnonzero(
+                (low > 0)
+                | (shown == HIDDEN)
+                | ((high > 0) & ((shown != ABSENT) | (high < NO_LIMIT) | bool(self.published.statistics)))
+            )
+            matrices.append(ones(Lists(first_entry, cells), (len(areas) + 1) * width).T.tocsr()[kept])
+            parts.append([first + areas[kept // width] * width + kept % width, shown[kept], low[kept], high[kept]])
+        facts, shown, low, high = (np.concatenate(part) for part in zip(*parts, strict=True))
+        sums = Rows(vstack(matrices, format="csr"), low, np.where(high < NO_LIMIT, high, UNLIMITED))
+        system = System.plain(sums, np.full(len(places), UNLIMITED))
+        return Problem(system, places, classes, facts, facts[:0], targets_of(shown, low, high))
+
+    def describe_places(self, places: Ints) -> pl.DataFrame:
+        """The code of each one's first leaf, and how many leaves it has if any place has several."""
+        leaves, sizes = np.unique(self.place_of, return_index=True, return_counts=True)[1:]
+        codes = self.published.study.codes.gather(leaves[places]).to_frame()
+        return codes.with_columns(areas_together=sizes[places]) if sizes.max() > 1 else codes
+
+    def locate(self, facts: Ints) -> tuple[Ints, Ints]:
+        """The grid of each, and its position in that grid laid flat. Past the last grid come the statistics."""
+        grids = np.searchsorted(self.first_fact, facts, side="right") - 1
+        return grids, facts - self.first_fact[grids]
+
+    def groups_of(self, facts: Ints) -> Ints:
+        groups, (grids, cells) = np.zeros_like(facts), self.locate(facts)
+        for at in np.flatnonzero(grids == len(self.grids)):
+            statistic = self.published.statistics[cells[at]]
+            grids[at] = number = [grid.kind for grid in self.grids].index(statistic.kind)
+            cells[at] = statistic.area * len(self.grids[number].questions)
+        for number, (grid, areas) in enumerate(zip(self.grids, self.area_of, strict=True)):
+            of_area = np.zeros(len(grid.shown) + 1, np.int64)
+            of_area[areas] = self.group_of
+            groups[grids == number] = of_area[cells[grids == number] // len(grid.questions)]
+        return groups
+
+
+def targets_of(shown: Ints, low: Ints, high: Ints) -> Targets:
+    """A shown count's error is taken to be spread evenly over its range."""
+    is_shown = (shown != HIDDEN) & (shown != ABSENT)
+    reach = np.maximum(np.maximum(high - shown, shown - low), 1).astype(float)
+    variance = np.where(high < NO_LIMIT, reach * (reach + 1) / 3, VARIANCE_IF_UNBOUNDED)
+    return Targets(np.where(is_shown, shown, 0).astype(float), is_shown / variance)
+
+
+@kernel
+def _rule_out(is_open: Bools, is_zero: Bools, questions: Lists) -> None:
+    for place in range(len(is_open)):
+        for each in range(is_open.shape[1] if is_zero[place].any() else 0):
+            for at in range(questions.first[each], questions.first[each + 1] if is_open[place, each] else 0):
+                if is_zero[place, questions.items[at]]:
+                    is_open[place, each] = False
+                    break
+
+
+def _adds_nothing(published: Published, grid: Grid) -> bool:
+    """Whether the grid holds only sums of exact cells of the finest areas. It would tie them together in vain."""
+    finest, study = published.finest, published.study
+    if (
+        grid is finest
+        or finest.kind != study.codes.name
+        or published.statistics
+        or grid.questions.schema is not finest.questions.schema
+    ):
+        return False
+    among = grid.questions.among(finest.questions)
+    if (among < 0).any() or not (finest.is_exact and grid.is_exact) or (grid.shown == HIDDEN).any():
+        return False
+    return bool(np.array_equal(np.asarray(study.members(grid.kind).astype(np.int32) @ finest.low)[:, among], grid.low))
+
+
+def _bounds(published: Published) -> list[Grid]:
+    """The study's public bounds, as one more grid. Those on attributes that no table covers would add nothing."""
+    study, covered = published.study, {attribute.axis for attribute in classes_of(published).covered}
+    variables, asked, limits = list[Variable](), list[range](), []
+    for rule, bound in zip(study.settings.bounds, study.rules.bounds, strict=False):
+        own = [study.schema.variable(name) for name in rule.where]
+        if published.finest.kind == study.codes.name and not rule.soft and {v.axis for v in own} <= covered:
+            asked.append(range(len(variables), len(variables) + len(own)))
+            limits.append((bound.lower, bound.upper))
+            for v in own:
+                meets = np.isin(v.label_of_value, v.positions(rule.where[v.name])).astype(np.int64)
+                words = describe_where({v.name: rule.where[v.name]}, "the public bound on those")
+                variables.append(Variable(f"{words} [{len(variables)}]", ("", ""), v.axis, meets))
+    if not limits:
+        return []
+    schema = Schema(study.schema.attributes, tuple(variables))
+    positions = np.array(
+        [[ALL] * len(schema.attributes) + [1 if at in own else ALL for at in range(len(variables))] for own in asked]
+    )
+    low, high = np.minimum(limits, NO_LIMIT).astype(np.int32).transpose(1, 2, 0)
+    return [Grid(study.codes.name, Questions(schema, positions), np.full(low.shape, ABSENT, np.int32), low, high)]

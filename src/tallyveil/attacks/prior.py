@@ -1,0 +1,80 @@
+"""What an attacker expects before solving: the mix of the whole region, as the tables themselves show it."""
+
+import numpy as np
+from scipy.sparse import vstack
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.attacks.equations import Equations, targets_of
+from tallyveil.solving.expectation import Targets, fit
+from tallyveil.solving.system import UNLIMITED, lists
+from tallyveil.tables.published import ABSENT, NO_LIMIT, Grid
+
+REGION_PASSES, PLACE_PASSES = 40, 4
+FLOOR = 0.01  # records of any class in the region, since a blurred table may show none
+CHOICES_EACH, SPARE_CHOICES = 8, 100
+
+
+class Prior:
+    def __init__(self, equations: Equations) -> None:
+        self._equations, finest = equations, equations.published.finest
+        self._finest = max(range(len(equations.grids)), key=lambda at: len(equations.grids[at].shown))
+        # The largest cell of an area is its total, or the nearest thing to it.
+        by_area = np.append(np.where(finest.is_shown, finest.shown, finest.low).max(axis=1), 0)
+        areas = equations.published.study.area_of(finest.kind)[np.unique(equations.place_of, return_index=True)[1]]
+        self.sizes: Floats = np.maximum(by_area[areas] / np.bincount(areas + 1)[areas + 1], 0.5)
+        counts = self._region()
+        self.shares: Floats = counts / counts.sum()
+
+    def of(self, places: Ints, classes: Ints) -> Floats:
+        return np.where(places >= 0, self.sizes[places] * self.shares[classes], 1.0)
+
+    @property
+    def enough(self) -> Ints:
+        """For each place, how many classes `likeliest` leaves at most."""
+        return (CHOICES_EACH * self.sizes).astype(np.int64) + SPARE_CHOICES
+
+    def likeliest(self, batch: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:
+        """A sample of pairs of place and class, and their prior, for tables with too few zeros to narrow them down.
+
+        Each place is fitted alone, and a class is kept with a chance in proportion to its fitted count.
+        """
+        equations, found = self._equations, []
+        grid, areas = equations.grids[self._finest], equations.area_of[self._finest]
+        classes = np.flatnonzero(equations.possible)
+        rows = lists(equations.covering[self._finest][classes].T.tocsr())
+        for run in equations.runs_of(batch):
+            for place, is_open in zip(run, equations.is_open(run)[:, classes], strict=True):
+                prior = self.sizes[place] * self.shares[classes] * is_open
+                values = prior.copy()
+                if (area := areas[place]) >= 0:
+                    shown, low, high = (part[area].astype(np.int64) for part in (grid.shown, grid.low, grid.high))
+                    fit(rows, low, high, targets_of(shown, low, high), values, PLACE_PASSES)
+                chance = np.minimum(values * CHOICES_EACH, 1)
+                kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + rng.random()), prepend=0))
+                found.append((np.full(len(kept), place), classes[kept], prior[kept] / chance[kept]))
+        places, classes, prior = map(np.concatenate, zip(*found, strict=True))
+        return places, classes, prior
+
+    def _region(self) -> Floats:
+        equations = self._equations
+        room = np.bincount(equations.classes.of_cell, equations.published.study.rules.possible)
+        values = room * self.sizes.sum() / room.sum()
+        whole = [at for at, areas in enumerate(equations.area_of) if (areas >= 0).all()]
+        if whole:
+            rows = lists(vstack([equations.covering[at].T.tocsr() for at in whole], format="csr"))
+            low, high, shown, precisions = map(
+                np.concatenate, zip(*(_pooled(equations.grids[at]) for at in whole), strict=True)
+            )
+            fit(rows, low, high, Targets(shown, precisions), values, REGION_PASSES)
+        return np.asarray(values + FLOOR * room / room.max())
+
+
+def _pooled(grid: Grid) -> tuple[Ints, Ints, Floats, Floats]:
+    """Summed over the areas. A hidden cell counts as its least, and a cell that is ever absent has no target."""
+    low = grid.low.sum(axis=0, dtype=np.int64)
+    if grid.is_exact:
+        return low, low, low.astype(float), np.zeros(len(low))
+    high = np.where(grid.high.max(axis=0) < NO_LIMIT, grid.high.sum(axis=0, dtype=np.int64), UNLIMITED)
+    best = np.where(grid.is_shown, grid.shown, grid.low)
+    variance = 1 + 4 * np.count_nonzero((best != 0) & (grid.low < grid.high), axis=0)
+    return low, high, best.sum(axis=0, dtype=float), (grid.shown.max(axis=0) != ABSENT) / variance

@@ -1,0 +1,68 @@
+from typing import Annotated, Any
+
+import typer
+
+import tallyveil
+from tallyveil.cli.common import (
+    CoverageOption,
+    ErrorRateOption,
+    JsonOption,
+    LevelsOption,
+    OutOption,
+    StudyArgument,
+    TablesOption,
+    ToleranceOption,
+    epsilons_in,
+    print_json,
+    print_table,
+)
+
+COLUMNS = {
+    "error": "Error per 100",
+    "everyone_confirmed_rate": "Confirmed, %",
+    "everyone_modal_confirmed_rate": "By modal guess",
+    "unlike_confirmed_rate": "Of those unlike neighbours",
+}
+
+
+def compare(
+    study: StudyArgument,
+    out: OutOption,
+    methods: Annotated[
+        str | None, typer.Option(help='Such as "swap rate=0.1,round base=10". The default is all.')
+    ] = None,
+    epsilons: Annotated[str, typer.Option(help='The budgets to simulate, or "" for none.')] = "0.25,1,4,16",
+    tables: TablesOption = "",
+    levels: LevelsOption = "",
+    coverage: CoverageOption = 1.0,
+    error_rate: ErrorRateOption = 0.0,
+    tolerance: ToleranceOption = 1,
+    seed: Annotated[int, typer.Option(help="For the simulated protections and the attacker.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Chart risk against error for each protection and a range of budgets. Nothing is spent."""
+    chosen: dict[str, Any] = {} if methods is None else {"methods": methods}
+    result = tallyveil.compare(
+        study,
+        out,
+        **chosen,
+        epsilons=epsilons_in(epsilons),
+        tables=tables,
+        levels=levels,
+        coverage=coverage,
+        error_rate=error_rate,
+        tolerance=tolerance,
+        seed=seed,
+        progress=True,
+    )
+    rows = result.figures.to_dicts()
+    if as_json:
+        print_json({"report": str(result.report), "runs": rows, "notes": result.notes})
+        return
+    print_table(["Method", "epsilon", *COLUMNS.values()], map(_row, rows))
+    print(f"The report, which is confidential:\n{result.report}")
+
+
+def _row(run: dict[str, Any]) -> list[str]:
+    figures = ("" if run[name] is None else f"{run[name]:.1f}" for name in COLUMNS)
+    return [run["method"], f"{run['epsilon']:g}" if run["epsilon"] else "", *figures]

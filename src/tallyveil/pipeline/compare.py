@@ -1,0 +1,127 @@
+"""Risk against error, for several protections and budgets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.assess.simulations import TOPDOWN, check_epsilons, simulation_notes
+from tallyveil.attacks.attacker import attacker_for, simulated_list
+from tallyveil.attacks.people import people_in
+from tallyveil.attacks.scoring import Scorer
+from tallyveil.cores import in_threads
+from tallyveil.errors import InputError
+from tallyveil.pipeline.attack import check_attacker, list_in_words, listed, read_truth
+from tallyveil.pipeline.private import private_folder
+from tallyveil.pipeline.protect import NO_HOUSEHOLDS, request_for
+from tallyveil.pipeline.protected import in_declared_order
+from tallyveil.privacy.randomness import simulation_key
+from tallyveil.progress import progress_bar
+from tallyveil.protection.comparison import TRADITIONAL, UNPROTECTED, designs, measured
+from tallyveil.protection.comparison_page import NOTICE, comparison_page
+from tallyveil.protection.methods import method_from_words
+from tallyveil.protection.request import Method, Request
+from tallyveil.report.files import write_table
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import load_study
+from tallyveil.tables.classes import detail_of
+from tallyveil.tables.published import Published
+
+REPORT, FIGURES = "compare.html", "compare.csv"
+EPSILONS = (0.25, 1, 4, 16)
+METHODS = (
+    "swap",
+    "swap rate=0.5",
+    "targeted-swap",
+    "suppress",
+    "round",
+    "random-round",
+    "controlled-round",
+    "merge",
+    "cell-key",
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    report: Path
+    figures: pl.DataFrame  # a row for each protection
+    notes: list[str]
+
+
+def compare(
+    study: StudySource,
+    out: str | PathLike[str],
+    *,
+    methods: str | Sequence[str] = METHODS,
+    epsilons: Sequence[float] = EPSILONS,
+    tables: str | Sequence[str] = (),
+    levels: str | Sequence[str] = (),
+    coverage: float = 1.0,
+    error_rate: float = 0.0,
+    tolerance: int = 1,
+    seed: int = 0,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    progress: bool = False,
+) -> Comparison:
+    """Simulate each protection of the same tables, attack it, and write a confidential report to the new `out`.
+
+    Each of `methods` is a name with any settings, such as "round base=10". Nothing is released or spent.
+    """
+    check_attacker(coverage, error_rate, tolerance, 0, seed)
+    check_epsilons(epsilons)
+    chosen = {words: method_from_words(words) for words in listed(methods)}
+    with private_folder(out) as folder:
+        with progress_bar("Planning", None, progress):
+            loaded = load_study(study, areas)
+            plain = in_declared_order(loaded)
+            truth, notes = read_truth(plain, records), list[str]()
+            request = request_for(plain, truth, records, listed(tables), listed(levels), simulation_key(seed))
+            attacker, people = attacker_for(plain, detail_of(request.published), tolerance), people_in(truth)
+            named = simulated_list(attacker, people, coverage, error_rate, np.random.default_rng(seed))
+            scorer = Scorer(attacker, people, named, seed).prepared()
+            options: list[tuple[str, str, float | None, Callable[[], Published]]] = [
+                (UNPROTECTED, UNPROTECTED, None, lambda: request.published),
+                *((words, TRADITIONAL, None, partial(_applied, method, request)) for words, method in chosen.items()),
+            ]
+            for design in designs(loaded, epsilons, notes) if epsilons else ():
+                options += [
+                    (design.name, design.name, each, partial(design.tables, request, each, seed))
+                    for each in sorted(epsilons)
+                ]
+
+        def row(option: tuple[str, str, float | None, Callable[[], Published]]) -> dict[str, Any] | None:
+            name, family, epsilon, make = option
+            try:
+                return {"method": name, "family": family, "epsilon": epsilon, **measured(request, scorer, make(), seed)}
+            except InputError as error:
+                if family == UNPROTECTED:
+                    raise
+                notes.append(f'"{name}" is left out. {error}')
+                return None
+            finally:
+                advance(1)
+
+        with progress_bar("Protecting and attacking", len(options), progress) as advance:
+            rows = list(filter(None, in_threads(row, options)))
+        figures = pl.DataFrame(rows, schema_overrides={"epsilon": pl.Float64}, infer_schema_length=None)
+        notes += [NO_HOUSEHOLDS] * (any("swap" in words for words in chosen) and not plain.settings.roles.household)
+        notes += [
+            attacker.in_words(),
+            list_in_words(coverage, error_rate),
+            *simulation_notes(loaded, [TOPDOWN] * bool(epsilons), epsilons),
+        ]
+        (folder / REPORT).write_text(comparison_page(request.published, figures, notes), encoding="utf-8")
+        write_table(figures.with_columns(notice=pl.lit(NOTICE)), folder / FIGURES, confidential=True)
+    return Comparison(folder / REPORT, figures, notes)
+
+
+def _applied(method: Method, request: Request) -> Published:
+    return method.apply(request).published

@@ -1,0 +1,166 @@
+"""Tables under a traditional protection."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Histograms, Ints
+from tallyveil.assess.roles import roles_of
+from tallyveil.attacks.people import People, people_in
+from tallyveil.errors import InputError
+from tallyveil.pipeline.attack import listed, read_truth
+from tallyveil.pipeline.drafts import new_folder, write_draft
+from tallyveil.pipeline.layout import (
+    AREAS,
+    LAYOUT,
+    PROTECTION,
+    PROTECTION_FORMAT,
+    PUBLIC,
+    SIMULATION,
+    SIMULATION_NOTICE,
+    TABLES,
+)
+from tallyveil.pipeline.outputs import write_in_pieces
+from tallyveil.pipeline.protected import in_declared_order
+from tallyveil.privacy.ledger import Ledger
+from tallyveil.privacy.randomness import fresh_key, simulation_key
+from tallyveil.progress import progress_bar
+from tallyveil.protection.methods import method_named
+from tallyveil.protection.request import Protected, Request
+from tallyveil.records.read import read_labelled
+from tallyveil.report.files import full_disk_as_os_error
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import Study, load_study
+from tallyveil.tables.choice import choose_tables
+from tallyveil.tables.columns import PLACES
+from tallyveil.tables.published import publish
+from tallyveil.tables.writing import layout_of, require_free_names, rows_of
+
+KEY_FILE = "protect.key"
+NO_GUARANTEE = "This method is not differentially private, and carries no formal guarantee."
+NO_HOUSEHOLDS = "[roles] names no household column, so each record was swapped as a household of its own."
+
+
+@dataclass(frozen=True)
+class Protection:
+    """`folder` is the output's `public/`, or its `simulation/`. `figures` are for the data's keeper alone."""
+
+    folder: Path
+    figures: dict[str, Any]
+
+    @property
+    def tables(self) -> pl.DataFrame:
+        return pl.read_parquet(self.folder / TABLES, glob=False)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def protect(
+    study: StudySource,
+    out: str | PathLike[str],
+    *,
+    method: str,
+    tables: str | Sequence[str] = (),
+    levels: str | Sequence[str] = (),
+    seed: int | None = None,
+    key: str | PathLike[str] | None = None,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Protection:
+    """Protect the study's `[publish]` tables, or `tables` at `levels`, into the new or empty folder `out`.
+
+    `settings` are the method's own, such as `base=10`. Random choices come from a lasting secret `key` file, so
+    that a second run shows nothing new. With a `seed` they can be worked out, and the result is a simulation.
+    """
+    if "merge" in settings:
+        settings["merge"] = listed(settings["merge"] or ()) or None
+    chosen = method_named(method, **settings)
+    if seed is not None and key is not None:
+        raise InputError("Give either a seed or a key.")
+    with new_folder(out) as folder, progress_bar("Protecting", None, progress):
+        loaded = in_declared_order(load_study(study, areas))
+        require_free_names(loaded, PLACES)
+        secret = lasting_key(Path(key or Ledger().path.with_name(KEY_FILE))) if seed is None else simulation_key(seed)
+        protected = chosen.apply(
+            request_for(loaded, read_truth(loaded, records), records, listed(tables), listed(levels), secret)
+        )
+        about = {
+            "format": PROTECTION_FORMAT,
+            "method": method,
+            "rule": protected.rule,
+            "guarantee": NO_GUARANTEE,
+            "notice": None if seed is None else SIMULATION_NOTICE,
+        }
+        result = folder / (PUBLIC if seed is None else SIMULATION)
+        _write(result, protected, about)
+    published, notes = protected.published, [NO_HOUSEHOLDS] * ("swap" in method and not loaded.settings.roles.household)
+    counts = {"cells": published.cells, "hidden": published.hidden, **protected.figures}
+    return Protection(result, {"folder": str(result), **about, **counts, "notes": notes})
+
+
+def request_for(
+    study: Study, truth: Histograms, records: "TableSource | None", tables: list[str], levels: list[str], key: bytes
+) -> Request:
+    published = publish(*choose_tables(study, tables, levels, with_exact=True), truth)
+    return Request(published, truth, cache(lambda: _households(study, truth, records)), key)
+
+
+def _households(study: Study, truth: Histograms, records: "TableSource | None") -> tuple[People, Ints]:
+    """An identifier need be unique only within its leaf. Those with none, or outside households, never move."""
+    if not (column := study.settings.roles.household):
+        people = people_in(truth)
+        at_home = study.schema.where(roles_of(study).in_households)[people.cells]
+        return people, np.where(at_home, np.cumsum(at_home) - 1, -1)
+    leaves, cells, labels = read_labelled(study, records, column, once=False)
+    number = pl.when(pl.col("label").is_not_null()).then(pl.struct("leaf", "label")).rank("dense").fill_null(0)
+    return People(leaves, cells), pl.DataFrame({"leaf": leaves, "label": labels}).select(
+        number
+    ).to_series().to_numpy().astype(np.int64) - 1
+
+
+def lasting_key(path: Path) -> bytes:
+    """Made on first use. Linking a finished file into place means that two first runs still share one key."""
+    try:
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
+                draft.write(fresh_key().hex().encode())
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)
+        key = bytes.fromhex(path.read_text(encoding="ascii"))
+    except OSError as error:
+        raise InputError(f"The key {path} cannot be made or read: {error.strerror}.") from None
+    except ValueError:
+        key = b""
+    if len(key) != 32:
+        raise InputError(f"{path} is not a key, which has 64 hexadecimal digits.")
+    return key
+
+
+def _write(folder: Path, protected: Protected, about: dict[str, Any]) -> None:
+    """The folder appears whole, by one rename."""
+    with TemporaryDirectory(dir=folder.parent) as scratch, full_disk_as_os_error():
+        staging = Path(scratch) / folder.name
+        staging.mkdir(mode=0o700 if about["notice"] else 0o777)
+        labels = {"notice": about["notice"]} if about["notice"] else {}
+        write_in_pieces(staging / TABLES, rows_of(protected.published), labels, Path(scratch))
+        settings, areas = layout_of(protected.published.study, AREAS)
+        write_draft(staging / LAYOUT, settings, f"What the columns of {TABLES} mean.")
+        areas.write_parquet(staging / AREAS)
+        (staging / PROTECTION).write_text(json.dumps(about, indent=2), encoding="utf-8")
+        staging.rename(folder)

@@ -1,0 +1,1 @@
+"""The traditional protections. None of them is differentially private."""

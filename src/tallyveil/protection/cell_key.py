@@ -1,0 +1,79 @@
+"""Cell key noise: the same records get the same noise, in every table and every run."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Ints, entries_of
+from tallyveil.errors import InputError
+from tallyveil.privacy.randomness import Randomness, derived_key
+from tallyveil.protection.request import Protected, Request
+from tallyveil.tables.published import sums
+
+KEYS = 2**31
+
+
+def cell_keys(request: Request) -> Iterator[tuple[Ints, Ints]]:
+    """For each grid, where it is not 0 when laid flat, and those cells' keys below `KEYS`.
+
+    A cell's key is the sum of its records' keys. Like records in one leaf are never parted, so they have one key
+    between them, which depends on the leaf's code, their cell and their number.
+    """
+    study, keys = request.published.study, request.truth.sorted_indices()
+    leaves, cells, counts = entries_of(keys)
+    codes = np.frombuffer(
+        b"".join(hashlib.blake2b(code.encode(), digest_size=8).digest() for code in study.codes), "<i8"
+    )
+    addresses = np.column_stack([codes[leaves], cells << 32 | counts])
+    keys.data = Randomness(derived_key(request.key, "record keys")).at(addresses) % KEYS + KEYS  # never 0
+    for grid in request.published.grids:
+        areas, questions, totals = entries_of(sums(study, grid.kind, grid.questions, keys))
+        yield areas * len(grid.questions) + questions, totals % KEYS
+
+
+@dataclass(frozen=True)
+class CellKey:
+    deviation: int = 3
+    variance: float = 2.0
+    barred: int = 0
+
+    def apply(self, request: Request) -> Protected:
+        reach, cells = self.deviation, []
+        thresholds = np.cumsum(self.chances(), axis=1)[:, :-1] * KEYS
+        for grid, (at, keys) in zip(request.published.grids, cell_keys(request), strict=True):
+            shown = grid.shown.copy()
+            rows = np.minimum(shown.ravel()[at], len(thresholds)) - 1
+            shown.ravel()[at] += sum((keys + 0.5 > column[rows] for column in thresholds.T), np.full(len(at), -reach))
+            cells.append((shown, np.maximum(shown - reach, shown > 0), shown + reach))
+        rule = f"Each count was moved by up to {reach}, with a variance of at most {self.variance:g}. Zeros were kept."
+        return Protected(
+            request.showing(cells), rule + f" None is shown from 1 to {self.barred}." * bool(self.barred), {}
+        )
+
+    def chances(self) -> Floats:
+        """As [count - 1, noise + deviation]. The last row serves all larger counts."""
+        return np.array([self._widest(count) for count in range(1, self.deviation + self.barred + 2)])
+
+    def _widest(self, count: int) -> Floats:
+        """The distribution of greatest entropy with mean 0 and no more than the variance: exp(a d - b d^2)."""
+        from scipy.optimize import minimize
+        from scipy.special import logsumexp, softmax
+
+        noise = np.arange(-self.deviation, self.deviation + 1)
+        is_allowed = (count + noise == 0) | (count + noise > self.barred)
+        moments = np.array([noise, self.variance - noise**2])[:, is_allowed]
+
+        def dual(x: Floats) -> tuple[float, Floats]:
+            return float(logsumexp(x @ moments)), moments @ softmax(x @ moments)
+
+        found = minimize(dual, np.zeros(2), jac=True, bounds=[(-200, 200), (0, 200)], tol=1e-14)
+        chances = np.zeros(len(noise))
+        chances[is_allowed] = softmax(found.x @ moments)
+        if abs(chances @ noise) > 1e-5 or chances @ noise**2 > self.variance + 1e-5:
+            raise InputError(
+                f"A count of {count} cannot be moved out of the barred ones without bias. "
+                "Raise the deviation or the variance."
+            )
+        return chances

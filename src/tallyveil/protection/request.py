@@ -1,0 +1,48 @@
+"""What every protection is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Histograms, Ints
+from tallyveil.attacks.people import People
+from tallyveil.privacy.randomness import derived_key
+from tallyveil.tables.choice import must_be_exact
+from tallyveil.tables.published import Cells, Grid, Published
+
+
+@dataclass(frozen=True)
+class Request:
+    published: Published  # the true tables
+    truth: Histograms
+    households: Callable[[], tuple[People, Ints]]  # each record's household, or -1
+    key: bytes
+
+    @cached_property
+    def exact(self) -> list[Bools]:
+        """For each grid, the questions that `[[exact]]` says must be shown as they are."""
+        return [must_be_exact(self.published.study, grid.kind, grid.questions) for grid in self.published.grids]
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(int.from_bytes(derived_key(self.key, purpose)))
+
+    def showing(self, cells: list[tuple[Cells, Cells, Cells]]) -> Published:
+        """The tables with each grid's shown, low and high, but with the exact ones left as they are."""
+        grids = []
+        for grid, exact, (shown, low, high) in zip(self.published.grids, self.exact, cells, strict=True):
+            parts = (np.where(exact, grid.shown, part).astype(np.int32) for part in (shown, np.maximum(low, 0), high))
+            grids.append(Grid(grid.kind, grid.questions, *parts))
+        return replace(self.published, grids=tuple(grids))
+
+
+class Protected(NamedTuple):
+    published: Published
+    rule: str  # what readers may be told
+    figures: dict[str, float]  # confidential
+
+
+class Method(Protocol):
+    def apply(self, request: Request) -> Protected: ...

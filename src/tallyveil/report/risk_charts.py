@@ -1,0 +1,81 @@
+"""Charts of what an attack achieves."""
+
+import polars as pl
+
+from tallyveil.report.charts import EPSILON, GUIDE, Spec, by_method, marked_lines, number, panels
+
+RISK = {**number("risk", "Confirmed, % of those listed"), "scale": {"domain": [0, 100]}}
+
+
+def precisions(table: pl.DataFrame) -> Spec:
+    guesses = table["guess"].unique(maintain_order=True).to_list()
+    place = {
+        "y": {"field": "method", "type": "nominal", "sort": guesses, "title": None},
+        "x": {**number("precision", "Precision, %"), "scale": {"domain": [0, 100]}},
+    }
+    colours = {"color": {**by_method(guesses)["color"], "legend": None}}
+    figures = {"type": "text", "align": "left", "dx": 3, "fontSize": 11}
+    layers: list[Spec] = [
+        {"mark": "bar", "encoding": {**place, **colours}},
+        {
+            "mark": figures,
+            "encoding": {**place, "text": {"field": "precision", "type": "quantitative", "format": ".1f"}},
+        },
+    ]
+    spec = panels(table.select("precision", panel="people", method="guess"), layers, height=110, margin=60)
+    return {**spec, "resolve": {}}
+
+
+def match_rates(table: pl.DataFrame) -> Spec:
+    encoding = {
+        "x": number("top_percent", "Top share of distinct records, %"),
+        "y": {**number("match_rate", "Really occur, %"), "scale": {"domain": [0, 100]}},
+        **by_method(["confidence", "commonness"], "strokeDash"),
+    }
+    return panels(table.with_columns(method="ranked_by", panel=pl.lit("")), [{"mark": "line", "encoding": encoding}])
+
+
+def risk_by_error(points: pl.DataFrame) -> Spec:
+    families = points["family"].unique(maintain_order=True).to_list()
+    ticks = {"values": [0, 1, 3, 10, 30, 100, 300, 1000]}
+    place = {"x": {**number("error", "Error per 100 counted", "symlog"), "axis": ticks}, "y": RISK}
+    line, marks = marked_lines(place, families)
+    line |= {
+        "transform": [{"filter": "isValid(datum.epsilon)"}],
+        "encoding": {**line["encoding"], "order": number("epsilon", None)},
+    }
+    numbers = {
+        "transform": [{"filter": "isValid(datum.number)"}],
+        "mark": {"type": "text", "dx": 8, "dy": -5, "fontSize": 11},
+        "encoding": {**place, "text": {"field": "number", "type": "quantitative"}},
+    }
+    return _with_guides(points.with_columns(method="family"), [line, marks, numbers], {"modal": "modal guess"})
+
+
+def risk_by_budget(points: pl.DataFrame) -> Spec:
+    families = points["family"].unique(maintain_order=True).to_list()
+    runs = points.with_columns(bare=pl.col("risk").first().over("panel")).drop_nulls("epsilon")
+    x = {**EPSILON, "axis": {"values": runs["epsilon"].unique().sort().to_list(), "format": "~g", "labelOverlap": True}}
+    layers = marked_lines({"x": x, "y": RISK}, families)
+    for layer in layers:  # the colours are those of the other chart, but only these families are in the key
+        for channel in layer["encoding"].keys() & {"color", "shape"}:
+            layer["encoding"][channel]["legend"] = {"values": runs["family"].unique(maintain_order=True).to_list()}
+    return _with_guides(runs, layers, {"modal": "modal guess", "bare": "no protection"})
+
+
+def _with_guides(points: pl.DataFrame, layers: list[Spec], guides: dict[str, str]) -> Spec:
+    under = []
+    for at, (field, words) in enumerate({"no_tables": "no tables", **guides}.items()):
+        level = {"transform": [{"aggregate": [{"op": "max", "field": field, "as": "risk"}]}], "encoding": {"y": RISK}}
+        label = {
+            "type": "text",
+            "text": words,
+            "align": "left",
+            "x": 4 + 70 * at,
+            "dy": -6,
+            "fontSize": 10,
+            "color": "#566070",
+        }
+        under += [{**level, "mark": {"type": "rule", "color": GUIDE, "strokeDash": [4, 3]}}, {**level, "mark": label}]
+    spec = panels(points, under + layers, height=280)
+    return {**spec, "config": {**spec["config"], "legend": {**spec["config"]["legend"], "columns": 3}}}

@@ -1,0 +1,95 @@
+"""The least and the most that a sum can be, over all solutions."""
+
+from dataclasses import dataclass
+from threading import Lock
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Ints
+from tallyveil.cores import in_threads
+from tallyveil.solving.search import start_walk, stretch
+from tallyveil.solving.solver import Clock, Model
+from tallyveil.solving.system import UNLIMITED, Piece, Pieces, System
+
+STEPS, REACH = 40, 4
+MOST_IN_A_PIECE, ROWS_A_TASK = 4000, 16
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """For each sum. Every solution lies from `low` to `high`, and solutions were seen at `least` and at `most`."""
+
+    low: Ints
+    high: Ints
+    least: Ints
+    most: Ints
+
+
+def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock) -> Ranges:
+    """Close the gap at the lower end of the sums marked `lowest`, and at the upper end of those marked `highest`.
+
+    Where a piece is too large to solve, only the unknowns in the same groups as the sum's are looked at.
+    """
+    sums, wanted = system.sums.matrix @ solution, lowest | highest
+    found = Ranges(system.sums.low.copy(), np.minimum(system.sums.high, system.most), sums, sums.copy())
+    if not len(system.weighted):
+        found.most[found.high >= UNLIMITED] = UNLIMITED
+        walk = start_walk(system, solution.copy(), solution.astype(float), STEPS)
+        stretch(walk, np.flatnonzero(wanted), found.least, found.most, STEPS, REACH, 0)
+    prover = _Prover(system, Pieces(system, wanted), found, lowest, highest, group_of, clock)
+    prover.close(found.least == found.most)  # whether a sum can vary at all matters most
+    prover.close(wanted)
+    return found
+
+
+class _Prover:
+    def __init__(
+        self, system: System, pieces: Pieces, found: Ranges, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+    ) -> None:
+        self._system, self._pieces, self._found, self._clock = system, pieces, found, clock
+        self._ends, self._group_of, self._lock = {-1: lowest, 1: highest}, group_of, Lock()
+
+    def close(self, among: Bools) -> None:
+        is_open = among & (self._is_open(-1, slice(None)) | self._is_open(1, slice(None)))
+        tasks = []
+        for piece in self._pieces.each(self._pieces.of_row[is_open], self._clock.is_running):
+            rows = np.flatnonzero(is_open[piece.rows])
+            tasks += [(piece, rows[at : at + ROWS_A_TASK]) for at in range(0, len(rows), ROWS_A_TASK)]
+        in_threads(lambda task: self._prove(*task), tasks)
+
+    def _is_open(self, sign: int, rows: int | slice) -> Bools:
+        found = self._found
+        gap = found.least[rows] - found.low[rows] if sign < 0 else found.high[rows] - found.most[rows]
+        return np.asarray(self._ends[sign][rows] & (gap > 0))
+
+    def _prove(self, piece: Piece, rows: Ints) -> None:
+        if not self._clock.is_running():
+            return
+        whole, matrix = len(piece.unknowns) <= MOST_IN_A_PIECE or len(piece.system.weighted), piece.system.sums.matrix
+        model = Model(piece.system) if whole else None
+        for row in rows:
+            members, number = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]], piece.rows[row]
+            if model:
+                self._push(model, members.astype(np.int64), number, piece)
+            elif self._found.least[number] == self._found.most[number] and self._clock.is_running():
+                groups = self._group_of[piece.unknowns]
+                if len(near := np.flatnonzero(np.isin(groups, groups[members]))) <= MOST_IN_A_PIECE:
+                    self._push(Model(piece.system.loosened(near)), np.searchsorted(near, members), number, None)
+
+    def _push(self, model: Model, members: Ints, number: int, piece: Piece | None) -> None:
+        """With no `piece` the model is a loosened one, whose solutions need not be real."""
+        found = self._found
+        for sign in filter(lambda sign: self._is_open(sign, number), (-1, 1)):
+            outcome = model.highest(members, sign, self._clock)
+            if outcome.values is None:
+                continue
+            is_endless = model.is_endless(outcome.values)
+            with self._lock:
+                if piece:
+                    sums = piece.system.sums.matrix @ outcome.values
+                    found.least[piece.rows] = np.minimum(found.least[piece.rows], sums)
+                    found.most[piece.rows] = np.maximum(found.most[piece.rows], sums)
+                if sign < 0:
+                    found.low[number] = max(found.low[number], -outcome.bound)
+                elif not is_endless or found.high[number] < UNLIMITED:
+                    found.high[number] = min(found.high[number], outcome.bound)

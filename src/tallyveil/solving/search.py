@@ -1,0 +1,258 @@
+"""Local search: mend a broken sum by one unit at a time, where that does least harm to the others.
+
+It is quick and finds most solutions, but its failure proves nothing. A sum that stays broken weighs more and more,
+which is what leads out of dead ends.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.jit import kernel
+from tallyveil.solving.system import UNLIMITED, Lists, System, lists
+
+CHOICES, NEVER = 24, 1e9
+BROKEN, MOVES, CLOCK = range(3)
+
+
+class Walk(NamedTuple):
+    rows: Lists
+    columns: Lists
+    low: Ints
+    high: Ints
+    upper: Ints
+    values: Ints
+    sums: Ints
+    wanted: Floats  # ties go to the move that brings an unknown toward this
+    cost: Floats  # of each unit by which a sum is broken
+    weight: Floats  # the same, as it has grown
+    broken: Ints  # a list of sums, and each one's place in it or -1
+    place: Ints
+    barred_until: Ints  # for each unknown and direction, so that a move is not undone at once
+    moves: Ints  # each is 2 * unknown, plus 1 if it went up
+    counters: Ints
+
+
+def start_walk(system: System, values: Ints, wanted: Floats, steps: int, cost: Floats | None = None) -> Walk:
+    """`values` is changed in place. No search may be longer than `steps`."""
+    sums = system.sums
+    cost = np.ones(len(sums)) if cost is None else cost
+    return Walk(
+        lists(sums.matrix),
+        lists(system.columns),
+        sums.low.copy(),
+        sums.high.copy(),
+        system.upper,
+        values,
+        sums.matrix @ values,
+        wanted,
+        cost,
+        cost.copy(),
+        np.empty(len(sums), np.int64),
+        np.full(len(sums), -1),
+        np.zeros(2 * len(values), np.int64),
+        np.empty(steps, np.int64),
+        np.zeros(3, np.int64),
+    )
+
+
+@kernel
+def mend(walk: Walk, rows: Ints, edges: Ints, steps: Ints, seed: int) -> None:
+    """Search in each piece, whose sums are `rows[edges[n] : edges[n + 1]]`, for `steps[n]` moves."""
+    np.random.seed(seed)
+    for piece in range(len(steps)):
+        _search(walk, rows[edges[piece] : edges[piece + 1]], steps[piece])
+
+
+@kernel
+def stretch(walk: Walk, rows: Ints, least: Ints, most: Ints, steps: int, reach: int, seed: int) -> None:
+    """From a solution, try to move each of these sums by up to `reach` units past `least` and `most`.
+
+    Those are the extremes seen in any solution, and are kept up to date for every sum.
+    """
+    np.random.seed(seed)
+    for row in rows:
+        for direction in (-1, 1):
+            for _ in range(reach):
+                aim = least[row] - 1 if direction < 0 else most[row] + 1
+                if not walk.low[row] <= aim <= walk.high[row] or abs(aim - walk.sums[row]) > reach:
+                    break
+                is_found = _force(walk, row, aim, steps) == 0
+                if is_found:
+                    for move in walk.moves[: walk.counters[MOVES]]:
+                        for other in _members(walk.columns, move >> 1):
+                            least[other], most[other] = (
+                                min(least[other], walk.sums[other]),
+                                max(most[other], walk.sums[other]),
+                            )
+                    _go_back(walk, 0)
+                else:
+                    _go_back(walk, 0)
+                    break
+
+
+@kernel
+def hide_complements(walk: Walk, rows: Ints, steps: int, tries: int, seed: int) -> Bools:
+    """From a solution, find another in which each of these sums differs, freeing the cheapest exact sums to allow it.
+
+    A freed sum may take any value from 1 up. Return which sums have been seen to differ.
+    """
+    np.random.seed(seed)
+    differs, best = np.zeros(len(walk.low), np.bool_), np.empty(steps, np.int64)
+    for row in rows:
+        cheapest, moves = NEVER, 0
+        for attempt in range(0 if differs[row] else 8 * tries):
+            if cheapest == 0 or (attempt >= tries and cheapest < NEVER):
+                break
+            cost = _force(walk, row, walk.sums[row] + (-1 if attempt % 2 and walk.sums[row] > 1 else 1), steps)
+            if cost < cheapest and not _empties_a_sum(walk):
+                cheapest, moves = cost, walk.counters[MOVES]
+                for at in range(moves):
+                    best[at] = walk.moves[at]
+            _go_back(walk, 0)
+        _free(walk, best[:moves], differs)
+    return differs
+
+
+@kernel
+def _empties_a_sum(walk: Walk) -> bool:
+    for move in walk.moves[: walk.counters[MOVES]]:
+        for row in _members(walk.columns, move >> 1):
+            if walk.sums[row] == 0 and walk.low[row] > 0:
+                return True
+    return False
+
+
+@kernel
+def _free(walk: Walk, moves: Ints, differs: Bools) -> None:
+    """Free every exact sum that these moves would change. `place` is borrowed to hold the changes."""
+    for move in moves:
+        for row in _members(walk.columns, move >> 1):
+            walk.place[row] += 1 if move & 1 else -1
+    for move in moves:
+        for row in _members(walk.columns, move >> 1):
+            if walk.place[row] != -1:
+                differs[row], walk.place[row] = True, -1
+                if walk.cost[row] < NEVER:
+                    walk.low[row], walk.high[row], walk.cost[row], walk.weight[row] = 1, UNLIMITED, NEVER, NEVER
+
+
+@kernel
+def _force(walk: Walk, row: int, aim: int, steps: int) -> float:
+    """Search with this sum held at `aim`. Return the cost of what is left broken."""
+    was = walk.low[row], walk.high[row], walk.cost[row]
+    walk.low[row], walk.high[row], walk.cost[row], walk.weight[row] = aim, aim, NEVER, NEVER
+    cost = _search(walk, np.full(1, row, np.int64), steps)
+    walk.low[row], walk.high[row], walk.cost[row] = was
+    walk.weight[row] = walk.cost[row]
+    return cost
+
+
+@kernel
+def _search(walk: Walk, rows: Ints, steps: int) -> float:
+    """Start with these sums, which are all that may be broken. End at the best state seen, and return its cost."""
+    walk.counters[MOVES], cost, last = 0, 0.0, -1
+    for row in rows:
+        cost += walk.cost[row] * _gap(walk, row, walk.sums[row])
+        _note(walk, row)
+    best, moves_to_best = cost, 0
+    for _ in range(steps):
+        if not walk.counters[BROKEN]:
+            break
+        row = walk.broken[np.random.randint(walk.counters[BROKEN])]
+        move, harm = _best_move(walk, row, last)
+        walk.counters[CLOCK] += 1
+        if harm >= 0:
+            walk.weight[row] += walk.cost[row]
+        if move >= 0 and (harm <= 0 or harm < walk.weight[row]):
+            cost, last = cost + _make(walk, move), move >> 1
+            walk.barred_until[move ^ 1] = walk.counters[CLOCK] + 2 + np.random.randint(6)
+            walk.moves[walk.counters[MOVES]] = move
+            walk.counters[MOVES] += 1
+            if cost < best:
+                best, moves_to_best = cost, walk.counters[MOVES]
+    for move in walk.moves[: walk.counters[MOVES]]:
+        for row in _members(walk.columns, move >> 1):
+            walk.weight[row] = walk.cost[row]
+    _go_back(walk, moves_to_best)
+    walk.counters[CLOCK] += 8
+    return best
+
+
+@kernel
+def _go_back(walk: Walk, moves: int) -> None:
+    """Undo all but so many moves, and forget which sums are broken."""
+    while walk.counters[MOVES] > moves:
+        walk.counters[MOVES] -= 1
+        _make(walk, walk.moves[walk.counters[MOVES]] ^ 1)
+    for row in walk.broken[: walk.counters[BROKEN]]:
+        walk.place[row], walk.weight[row] = -1, walk.cost[row]
+    walk.counters[BROKEN] = 0
+
+
+@kernel
+def _best_move(walk: Walk, row: int, last: int) -> tuple[int, float]:
+    """Among a few unknowns of this sum. Those numbered near the last one moved are its neighbours."""
+    members, is_up = _members(walk.rows, row), walk.sums[row] < walk.low[row]
+    if not len(members):
+        return -1, 0.0
+    at, step = np.random.randint(len(members)), 1 if is_up else -1
+    if len(members) > CHOICES and last >= 0 and np.random.random() < 0.7:
+        at = max(0, int(np.searchsorted(members, last)) - np.random.randint(CHOICES))
+    best, least_harm, best_score, seen = -1, 0.0, np.inf, 0
+    for _ in range(len(members)):
+        at = at + 1 if at + 1 < len(members) else 0
+        unknown = members[at]
+        value, move = walk.values[unknown], 2 * np.int64(unknown) + is_up
+        if not 0 <= value + step <= walk.upper[unknown] or walk.barred_until[move] > walk.counters[CLOCK]:
+            continue
+        harm = 0.0
+        for entry in range(walk.columns.first[unknown], walk.columns.first[unknown + 1]):
+            other = walk.columns.items[entry]
+            total = walk.sums[other]
+            if is_up:
+                harm += walk.weight[other] * (int(total >= walk.high[other]) - int(total < walk.low[other]))
+            else:
+                harm += walk.weight[other] * (int(total <= walk.low[other]) - int(total > walk.high[other]))
+        score = harm + 0.3 * min(max(step * (value - walk.wanted[unknown]), -1), 1)
+        if score < best_score:
+            best, least_harm, best_score = move, harm, score
+        seen += 1
+        if seen == CHOICES:
+            break
+    return best, least_harm
+
+
+@kernel
+def _make(walk: Walk, move: int) -> float:
+    step, change = 1 if move & 1 else -1, 0.0
+    walk.values[move >> 1] += step
+    for row in _members(walk.columns, move >> 1):
+        change += walk.cost[row] * (_gap(walk, row, walk.sums[row] + step) - _gap(walk, row, walk.sums[row]))
+        walk.sums[row] += step
+        _note(walk, row)
+    return change
+
+
+@kernel
+def _note(walk: Walk, row: int) -> None:
+    """Keep the list of broken sums up to date."""
+    is_broken, at = _gap(walk, row, walk.sums[row]) > 0, walk.place[row]
+    if is_broken and at < 0:
+        walk.place[row], walk.broken[walk.counters[BROKEN]] = walk.counters[BROKEN], row
+        walk.counters[BROKEN] += 1
+    elif at >= 0 and not is_broken:
+        walk.counters[BROKEN] -= 1
+        other = walk.broken[walk.counters[BROKEN]]
+        walk.broken[at], walk.place[other], walk.place[row] = other, at, -1
+
+
+@kernel
+def _gap(walk: Walk, row: int, total: int) -> int:
+    return int(max(walk.low[row] - total, total - walk.high[row], 0))
+
+
+@kernel
+def _members(of: Lists, number: int) -> "np.typing.NDArray[np.int32]":
+    return of.items[of.first[number] : of.first[number + 1]]

@@ -1,0 +1,1 @@
+"""Published tables, in which every cell is a range."""
