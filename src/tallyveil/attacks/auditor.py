@@ -1,6 +1,7 @@
 """What published tables prove, with no confidential data."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -180,6 +181,14 @@ def certain_records(found: Reconstruction, seconds: float) -> pl.DataFrame:
     return equations.describe_places(places).with_columns(*equations.classes.labels(classes), count=counts)
 
 
+def narrowed(found: Reconstruction, solutions: list[Histograms]) -> Reconstruction:
+    """Given every solution, a class that is in none is as good as impossible. That makes further proofs easy."""
+    equations, study = found.equations, found.equations.published.study
+    possible = study.rules.possible & np.isin(equations.classes.of_cell, entries_of(*solutions)[1])
+    published = replace(equations.published, study=replace(study, rules=replace(study.rules, possible=possible)))
+    return replace(found, equations=Equations(published)) if possible.any() else found
+
+
 def all_solutions(found: Reconstruction, most: int, seconds: float) -> tuple[list[Histograms], bool] | None:
     """Up to `most`, and whether those are all. None if the tables are too large for this to be tried."""
     equations = found.equations
@@ -190,7 +199,8 @@ def all_solutions(found: Reconstruction, most: int, seconds: float) -> tuple[lis
     places = np.arange(equations.places)
     problem = with_statistics(equations, places, equations.problem(places))
     reduced = presolve(problem.system)
-    if len(reduced.unknowns) > MOST_TO_ENUMERATE:
+    is_counted = problem.places[reduced.unknowns] >= 0
+    if is_counted.sum() > MOST_TO_ENUMERATE:
         return None
-    solutions, is_all = every_solution(reduced.system, problem.places[reduced.unknowns] >= 0, most, Clock(seconds))
+    solutions, is_all = every_solution(reduced.system, is_counted, most, Clock(seconds))
     return [counts_in(equations, problem, reduced.whole(values)) for values in solutions], is_all

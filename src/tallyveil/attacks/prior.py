@@ -1,5 +1,7 @@
 """What an attacker expects before solving: the mix of the whole region, as the tables themselves show it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import vstack
 
@@ -12,6 +14,12 @@ from tallyveil.tables.published import ABSENT, NO_LIMIT, Grid
 REGION_PASSES, PLACE_PASSES = 40, 4
 FLOOR = 0.01  # records of any class in the region, since a blurred table may show none
 CHOICES_EACH, SPARE_CHOICES = 8, 100
+
+
+class Sample(NamedTuple):
+    places: Ints
+    classes: Ints
+    prior: Floats
 
 
 class Prior:
@@ -33,8 +41,8 @@ class Prior:
         """For each place, how many classes `likeliest` leaves at most."""
         return (CHOICES_EACH * self.sizes).astype(np.int64) + SPARE_CHOICES
 
-    def likeliest(self, batch: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:
-        """A sample of pairs of place and class, and their prior, for tables with too few zeros to narrow them down.
+    def likeliest(self, batch: Ints, rng: np.random.Generator) -> Sample:
+        """Some pairs of place and class, for tables with too few zeros to narrow them down.
 
         Each place is fitted alone, and a class is kept with a chance in proportion to its fitted count.
         """
@@ -52,8 +60,24 @@ class Prior:
                 chance = np.minimum(values * CHOICES_EACH, 1)
                 kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + rng.random()), prepend=0))
                 found.append((np.full(len(kept), place), classes[kept], prior[kept] / chance[kept]))
+        return Sample(*map(np.concatenate, zip(*found, strict=True)))
+
+    def widened(self, sample: Sample, facts: Ints, rng: np.random.Generator) -> Sample:
+        """With more pairs in each of these cells, which the sample cannot fill."""
+        equations, found = self._equations, [sample]
+        for grid, cell in zip(*equations.locate(facts), strict=True):
+            area, question = divmod(cell, len(equations.grids[grid].questions))
+            places = rng.permutation(np.flatnonzero(equations.area_of[grid] == area))[:SPARE_CHOICES]
+            classes = equations.covering[grid][:, [question]].nonzero()[0]
+            prior = (np.outer(self.sizes[places], self.shares[classes]) * equations.is_open(places)[:, classes]).ravel()
+            if prior.any():
+                picks = rng.choice(
+                    len(prior), min(SPARE_CHOICES, int(np.count_nonzero(prior))), False, prior / prior.sum()
+                )
+                found.append(Sample(places[picks // len(classes)], classes[picks % len(classes)], prior[picks]))
         places, classes, prior = map(np.concatenate, zip(*found, strict=True))
-        return places, classes, prior
+        first = np.unique(places * len(equations.classes) + classes, return_index=True)[1]
+        return Sample(places[first], classes[first], prior[first])
 
     def _region(self) -> Floats:
         equations = self._equations

@@ -12,13 +12,13 @@ from tallyveil.attacks.statistics import with_statistics
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.solving.expectation import Targets, expected
-from tallyveil.solving.presolve import presolve
+from tallyveil.solving.presolve import presolve, unfillable
 from tallyveil.solving.solutions import Solution, solve
 from tallyveil.solving.solver import Clock
 from tallyveil.solving.system import Pieces
 from tallyveil.tables.published import NO_LIMIT, Published
 
-PASSES = 12
+PASSES, WIDENINGS = 12, 2
 
 
 class Draw(NamedTuple):
@@ -101,21 +101,32 @@ def _drawn(
     def work(task: tuple[tuple[Ints, bool], np.random.Generator]) -> tuple[list[Draw], Bools]:
         (batch, thin), rng = task
         if thin:
-            *pairs, weights = prior.likeliest(batch, rng)
-            problem = equations.problem(batch, (pairs[0], pairs[1]))
+            solver = _thinned(equations, prior, batch, rng)
         else:
-            problem = with_statistics(equations, batch, equations.problem(batch))
-            weights = prior.of(problem.places, problem.classes)
-        solver = Solver(equations, problem, weights)
+            whole = with_statistics(equations, batch, equations.problem(batch))
+            solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
         solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
         found = [
-            Draw(counts_in(equations, problem, solver.reduced.whole(each.values)), ~solver.places_in(each.broken))
+            Draw(
+                counts_in(equations, solver.problem, solver.reduced.whole(each.values)), ~solver.places_in(each.broken)
+            )
             for each in solutions
         ]
         return found, solver.places_in(solutions[0].impossible) & (not thin)
 
     found, contradictory = zip(*in_threads(work, zip(batches, rng.spawn(len(batches)), strict=True)), strict=True)
     return equations, [_joined(list(parts)) for parts in zip(*found, strict=True)], np.any(contradictory, axis=0)
+
+
+def _thinned(equations: Equations, prior: Prior, batch: Ints, rng: np.random.Generator) -> Solver:
+    sample = prior.likeliest(batch, rng)
+    problem = equations.problem(batch, sample[:2])
+    for _ in range(WIDENINGS):
+        if not len(short := unfillable(problem.system)):
+            break
+        sample = prior.widened(sample, problem.facts[short], rng)
+        problem = equations.problem(batch, sample[:2])
+    return Solver(equations, problem, sample.prior)
 
 
 def crowded(equations: Equations, enough: Ints) -> Bools:

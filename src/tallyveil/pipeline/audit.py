@@ -13,7 +13,7 @@ import polars as pl
 
 from tallyveil.arrays import Histograms, entries_of
 from tallyveil.attacks.audit_page import NOTICE, AuditFindings, audit_page
-from tallyveil.attacks.auditor import COLUMNS, all_solutions, cell_ranges, certain_records
+from tallyveil.attacks.auditor import COLUMNS, all_solutions, cell_ranges, certain_records, narrowed
 from tallyveil.attacks.contradictions import contradictions
 from tallyveil.attacks.reconstruct import Reconstruction, reconstruct
 from tallyveil.attacks.variability import variability
@@ -97,11 +97,13 @@ def audit(
             found = reconstruct(published, DRAWS, 0, time_limit)
             clashes = contradictions(found.equations, found.contradictory, time_limit)
             listing = all_solutions(found, solutions, time_limit) if solutions else None
+            if listing and listing[1]:
+                found = narrowed(found, listing[0])
             findings = AuditFindings(
                 found,
                 published.missed_by(found.records),
                 clashes,
-                cell_ranges(published, found.contradictory, time_limit),
+                cell_ranges(found.equations.published, found.contradictory, time_limit),
                 certain_records(found, time_limit),
                 variability(found, time_limit),
                 None if listing is None else (len(listing[0]), listing[1]),

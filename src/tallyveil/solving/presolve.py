@@ -55,6 +55,14 @@ def presolve(system: System) -> Reduced:
     return Reduced(system, unknowns, rows, base, shift, np.flatnonzero(failed))
 
 
+def unfillable(system: System) -> Ints:
+    """The sums that their unknowns' limits alone show cannot hold. It is a quick part of `presolve`."""
+    sums, upper = system.sums, system.upper.copy()
+    return np.flatnonzero(
+        _propagate(lists(sums.matrix), sums.low.copy(), sums.high.copy(), np.zeros_like(upper), upper)
+    )
+
+
 @kernel
 def _propagate(rows: Lists, low: Ints, high: Ints, lower: Ints, upper: Ints) -> Bools:
     """Narrow each unknown by what the others in each of its sums leave for it. Return the sums that cannot hold."""

@@ -13,6 +13,7 @@ from tallyveil.jit import kernel
 from tallyveil.solving.system import UNLIMITED, Lists, System, lists
 
 CHOICES, NEVER = 24, 1e9
+PATIENCE = 100_000  # steps without a new best
 BROKEN, MOVES, CLOCK = range(3)
 
 
@@ -156,9 +157,9 @@ def _search(walk: Walk, rows: Ints, steps: int) -> float:
     for row in rows:
         cost += walk.cost[row] * _gap(walk, row, walk.sums[row])
         _note(walk, row)
-    best, moves_to_best = cost, 0
-    for _ in range(steps):
-        if not walk.counters[BROKEN]:
+    best, moves_to_best, best_step = cost, 0, 0
+    for step in range(steps):
+        if not walk.counters[BROKEN] or step - best_step > PATIENCE:
             break
         row = walk.broken[np.random.randint(walk.counters[BROKEN])]
         move, harm = _best_move(walk, row, last)
@@ -171,7 +172,7 @@ def _search(walk: Walk, rows: Ints, steps: int) -> float:
             walk.moves[walk.counters[MOVES]] = move
             walk.counters[MOVES] += 1
             if cost < best:
-                best, moves_to_best = cost, walk.counters[MOVES]
+                best, moves_to_best, best_step = cost, walk.counters[MOVES], step
     for move in walk.moves[: walk.counters[MOVES]]:
         for row in _members(walk.columns, move >> 1):
             walk.weight[row] = walk.cost[row]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 SMALL = 100  # unknowns, below which the solver's own presolve costs more than it saves
+STRATEGIES = 8
 
 
 class Clock:
@@ -40,6 +41,8 @@ class Model:
         from ortools.sat.python.cp_model import CpModel  # slow to import, and presolve often leaves nothing to solve
 
         self._model = CpModel()
+        # Means and medians are hard, and several strategies at once are surer than one, even on few cores.
+        self._workers = STRATEGIES if len(system.weighted) > SMALL else 1
         self._is_unlimited = system.upper >= UNLIMITED
         self.upper = np.where(self._is_unlimited, _large_enough(system), system.upper)
         self._unknowns = [self._model.new_int_var(0, limit, "") for limit in self.upper.tolist()]
@@ -101,7 +104,7 @@ class Model:
             return Outcome(None, False)
         solver = cp_model.CpSolver()
         settings = solver.parameters
-        settings.num_workers, settings.max_time_in_seconds, settings.catch_sigint_signal = 1, seconds, False
+        settings.num_workers, settings.max_time_in_seconds, settings.catch_sigint_signal = self._workers, seconds, False
         if len(self.upper) < SMALL:
             settings.cp_model_presolve, settings.symmetry_level, settings.cp_model_probing_level = False, 0, 0
         status = solver.solve(self._model)

@@ -165,4 +165,8 @@ def runs(labels: Ints, count: int) -> tuple[Ints, list[slice]]:
 
 
 def _block(rows: Rows, span: slice, columns: slice) -> Rows:
-    return Rows(rows.matrix[span, columns], rows.low[span], rows.high[span])
+    """Of rows that have no entry outside these columns. That makes it far quicker than slicing."""
+    first = rows.matrix.indptr[span.start : span.stop + 1]
+    entries, shape = slice(first[0], first[-1]), (span.stop - span.start, columns.stop - columns.start)
+    parts = (rows.matrix.data[entries], rows.matrix.indices[entries] - columns.start, first - first[0])
+    return Rows(csr_array(parts, shape), rows.low[span], rows.high[span])

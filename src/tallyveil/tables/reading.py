@@ -144,12 +144,22 @@ class _Reader:
             grids.append(Grid(kind, Questions(self._study.schema, every[is_asked]), *parts))
         return Published(self._study, tuple(grids), tuple(self._statistics(rows, local)))
 
+    def _decimals(self, of: str, of_sums: bool) -> int:
+        """Spreadsheets drop zeros at the end, so the longest of the means and medians sets the precision of all."""
+        alike = (
+            name
+            for name, (function, own) in self.columns.statistics.items()
+            if (own, function == "sum") == (of, of_sums)
+        )
+        return max(
+            (decimals_of(entry.shown) for name in alike for entry in self._entries[name] if entry.shown), default=0
+        )
+
     def _statistics(self, rows: Ints, questions: Ints) -> list[Statistic]:
         found = []
         for heading, entries in self._entries.items():
             function, of = self.columns.statistics[heading]
-            # Spreadsheets drop zeros at the end, so the longest figure in the column sets the precision of all.
-            decimals = max((decimals_of(entry.shown) for entry in entries if entry.shown is not None), default=0)
+            decimals = self._decimals(of, function == "sum")
             if function == "sum" and decimals > 3:
                 raise InputError(f'The column "{heading}" has {decimals} decimals, and a sum can have up to 3.')
             for row, (shown, low, high) in enumerate(entries):
