@@ -104,3 +104,15 @@ def test_help_loads_no_heavy_library():
 
 def test_no_package_hides_an_exported_function():
     assert not {module.name for module in pkgutil.iter_modules(tallyveil.__path__)} & set(tallyveil.__all__)
+
+
+def test_the_disclosure_commands_work_together(run, example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, _ = run("protect", "study", "--method", "suppress", "--no-complements", "-o", "hidden")
+    assert (status, "not differentially private" in out) == (0, True)
+    assert "exposed" in run("audit", "hidden")[1]
+    assert (
+        json.loads(run("attack", "study", "--release", "hidden", "-o", "attack", "--json")[1])["reconstructed"] == 100
+    )
+    assert "no protection" in run("compare", "study", "--methods", "round", "--epsilons", "", "-o", "compared")[1]
+    assert run("attack", "study", "-o", "attack")[0] == 2
