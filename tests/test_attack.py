@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import tallyveil
 from tallyveil import InputError
-from tallyveil.attacks import equations, reconstruct
+from tallyveil.attacks import reconstruct
 from tallyveil.attacks.people import Key, People, match
 from tallyveil.study.study import load_study, preset_settings
 from tallyveil.tables.choice import choose_tables
@@ -179,10 +179,19 @@ def test_noisy_tables_get_a_fit_that_is_nearer_the_truth_than_they_are(tmp_path)
     assert (again["count"] - true["count"]).abs().sum() < 0.4 * (noisy["count"] - true["count"]).abs().sum()
 
 
+@pytest.mark.parametrize("method", ["random-round", "cell-key"])
+def test_blurred_tables_are_fitted_from_a_sample_of_classes(region, tmp_path, method):
+    blurred = tallyveil.protect(region, tmp_path / "blurred", method=method, tables="sf1-blocks", seed=1)
+    figures = tallyveil.attack(region, tmp_path / "out", release=blurred).figures
+    assert figures["cells_not_reproduced"] < 5
+    assert figures["reconstructed"] == 6000
+    assert figures["agreement"][0]["at_detail"] > 1.2 * figures["agreement"][-1]["at_detail"]
+    assert (figures["variability"]["unique_areas"], figures["variability"]["at_most"]) == (0, 100)
+
+
 def test_tables_that_tie_too_much_together_are_left_out_and_named(example, monkeypatch):
     tallyveil.protect(example.folder, example.out, method="round", tables="detailed", seed=1)
     monkeypatch.setattr(reconstruct, "MOST_ENTRIES", 240)
-    monkeypatch.setattr(equations, "MOST_ENTRIES", 240)
     result = tallyveil.attack(example.folder, example.out / "attack", release=example.out)
     assert "tied too many unknowns together" in result.report.read_text()
     assert result.figures["variability"]["at_least"] == 0

@@ -207,8 +207,9 @@ def test_hidden_payroll_is_bounded_by_its_margins():
 
 
 def test_a_mean_gives_a_hidden_amount_away():
-    cells = table("firm,count,mean_pay,sum_pay all,5,20.0,x big,4,,90 small,1,,x")
-    assert found(tallyveil.audit(cells)) == [(100, 100, "exposed"), (10, 10, "exposed")]
+    cells = table("firm,count,mean_pay,sum_pay all,5,20,x big,4,,90 small,1,,x")
+    assert found(tallyveil.audit(cells, decimals=1)) == [(100, 100, "exposed"), (10, 10, "exposed")]
+    assert found(tallyveil.audit(cells)) == [(98, 102, "varies"), (8, 12, "varies")]
 
 
 def test_no_records_means_no_amount():

@@ -116,9 +116,9 @@ def test_a_small_cell_that_exact_tables_give_away_is_refused(protect):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_exact_tables_stay_exact(protect, method):
-    cells = with_truth(protect(method, study={**STUDY, "exact": [{"level": "ward", "table": "group"}]}))
-    own = cells.filter(level="ward", table="group")
-    assert len(own) == 9
+    cells = with_truth(protect(method, study={**STUDY, "exact": [{"level": "ward", "table": "sex"}]}))
+    own = cells.filter(level="ward", table="sex")
+    assert len(own) == 6
     assert own["count"].equals(own["true"])
 
 
@@ -195,11 +195,15 @@ def test_swapping_keeps_totals_and_adults_and_moves_whole_households(protect):
 
 
 def test_targeted_swapping_moves_those_who_stand_out(protect):
-    def rare_moved(method):
-        runs = (with_truth(protect(method, rate=0.1, seed=seed, tables="group", levels="block")) for seed in range(4))
-        return sum((own["count"] - own["true"]).abs().sum() for own in (run.filter(group="c") for run in runs))
+    """Each block has one household of group b among twenty."""
+    records = pl.DataFrame({"block": AREAS["block"].to_list() * 20, "home": range(240), "sex": "f", "age": 40})
+    records = records.with_columns(group=pl.Series(["b"] * 12 + ["a"] * 228), age=pl.Series([20, 70] * 6 + [40] * 228))
 
-    assert rare_moved("targeted-swap") > 3 * rare_moved("swap")
+    def blocks_changed(method):
+        cells = with_truth(protect(method, records, rate=0.1, seed=1, tables="age", levels="block"), records)
+        return cells.filter(pl.col("count") != pl.col("true"))["area"].n_unique()
+
+    assert blocks_changed("targeted-swap") >= 8 > 4 >= blocks_changed("swap")
 
 
 def test_merged_areas_are_large_enough_and_merged_categories_are_gone(protect):

@@ -31,6 +31,10 @@ def entries_of(*matrices: Histograms) -> tuple[Ints, Ints, Ints]:
     return areas, cells, counts
 
 
+def values_at(counts: Histograms, areas: Ints, cells: Ints) -> Ints:
+    return np.asarray(counts.sorted_indices()[areas, cells] if len(areas) else areas, np.int64)
+
+
 def row_sums(counts: Histograms) -> Ints:
     return np.asarray(counts.sum(axis=1), np.int64)
 

@@ -22,7 +22,8 @@ NOTICE = "Confidential: as sensitive as the records themselves, and so are the f
 NO_PROOF = "An attack that fails is no proof of safety: a better one, or other outside data, may do more."
 BASELINES = (
     "The modal guess gives everyone the commonest value of their area in the reconstruction, and the proportional "
-    'guess that of a random neighbour. "No tables" deals the region\'s true records out among the areas at random.'
+    'guess that of a random neighbour. "No tables" deals the region\'s true records out among the areas at random. '
+    "By its nature the modal guess is nearly always wrong about people unlike their neighbours."
 )
 LINK_COLUMNS = {
     "people": "People",
@@ -170,7 +171,7 @@ def attack_page(findings: Findings, notes: Sequence[str]) -> str:
     )
     ranking = Exhibit(
         "The records that the attacker is surest of",
-        "Distinct records are ranked by how many random reconstructions hold them, or merely by how common their "
+        "Distinct records are ranked by how surely the tables imply them, or merely by how common their "
         "kind is. The curve is the share of those ranked so far that really occur in their area.",
         findings.ranking,
         risk_charts.match_rates(findings.ranking),

@@ -33,6 +33,7 @@ class Solved(NamedTuple):
     solver: Solver
     values: Ints  # of the open unknowns
     fits: Bools  # for each group
+    is_impossible: Bools
 
     def ranges(self, system: System, lowest: Bools, highest: Bools, clock: Clock) -> Ranges:
         return ranges(
@@ -51,8 +52,11 @@ def _in_batches(equations: Equations, clock: Clock, work: Callable[[Solved], T])
         problem = with_statistics(equations, batch, equations.problem(batch))
         solver = Solver(equations, problem, prior.of(problem.places, problem.classes))
         solution = solver.solution(np.random.default_rng(0), clock)
-        fits = np.bincount(equations.group_of, solver.places_in(solution.broken)) == 0
-        return [work(Solved(solver, solution.values, fits))]
+        broken, impossible = (
+            np.bincount(equations.group_of, solver.places_in(each)) > 0
+            for each in (solution.broken, solution.impossible)
+        )
+        return [work(Solved(solver, solution.values, ~broken, impossible))]
 
     batches = equations.batches(equations.open_counts, equations.entries(equations.open_counts) <= MOST_ENTRIES)
     return [result for results in in_threads(solved, batches) for result in results]
@@ -79,6 +83,7 @@ def cell_ranges(published: Published, contradictory: Bools | None, seconds: floa
         rows = np.flatnonzero(np.isin(problem.facts, facts))
         rows = rows[np.unique(problem.facts[rows], return_index=True)[1]]
         at, fits = np.searchsorted(facts, problem.facts[rows]), solved.fits[equations.groups_of(problem.facts[rows])]
+        is_void[at] = solved.is_impossible[equations.groups_of(problem.facts[rows])]
         wanted = np.isin(reduced.rows, rows[fits])
         found, ends = solved.ranges(reduced.system, wanted, wanted, clock), np.tile(reduced.shift, (4, 1))
         ends[:, reduced.rows] += [found.low, found.high, found.least, found.most]
@@ -88,7 +93,7 @@ def cell_ranges(published: Published, contradictory: Bools | None, seconds: floa
     if len(facts):
         _in_batches(equations, clock, work)
         if contradictory is not None:
-            is_void = np.isin(equations.groups_of(facts), equations.group_of[contradictory])
+            is_void |= np.isin(equations.groups_of(facts), equations.group_of[contradictory])
     table = pl.concat(frames, how="diagonal_relaxed")
     status = np.select([is_void, limits[0] == limits[1], seen[0] < seen[1]], [CONTRADICTED, EXPOSED, VARIES], UNKNOWN)
     low, high = (
@@ -175,7 +180,8 @@ def certain_records(found: Reconstruction, seconds: float) -> pl.DataFrame:
         least[own] = solved.ranges(
             System(sums, system.upper, system.weighted), lowest, np.zeros_like(lowest), clock
         ).low[lowest]
-        return counts_in(equations, problem, reduced.whole(least) * ~found.contradictory[problem.places])
+        is_void = found.contradictory | solved.is_impossible[equations.group_of]
+        return counts_in(equations, problem, reduced.whole(least) * ~is_void[problem.places])
 
     places, classes, counts = entries_of(*_in_batches(equations, clock, work))
     return equations.describe_places(places).with_columns(*equations.classes.labels(classes), count=counts)

@@ -29,12 +29,12 @@ def contradictions(equations: Equations, places: Bools, seconds: float) -> list[
 def _explained(equations: Equations, problem: Problem, facts: Ints) -> str:
     rows = np.flatnonzero(np.isin(problem.facts, facts))
     sums = problem.system.sums.take(rows)
-    if len(facts) == len(rows) == 1:
+    if len(facts) == len(rows) == 1 and facts[0] not in problem.weighted_facts:
         if (low := sums.low[0]) > (high := sums.high[0]):
             return f"{name_of(equations, facts[0])} is given twice, as at least {low:,} and as at most {high:,}."
         if not sums.matrix.nnz:
             return f"{_said(equations, facts[0])}, but all its parts are 0 or impossible."
-    whole = _whole(sums) if len(rows) == len(facts) else None
+    whole = _whole(sums) if len(rows) == len(facts) and not np.isin(facts, problem.weighted_facts).any() else None
     if whole is None:
         return f"These cannot all hold, beside any cells shown as 0: {_listed(equations, facts)}."
     parts, each = np.delete(problem.facts[rows], whole), _limits(equations, np.delete(problem.facts[rows], whole))

@@ -7,6 +7,7 @@ from scipy.sparse import vstack
 
 from tallyveil.arrays import Floats, Ints
 from tallyveil.attacks.equations import Equations, targets_of
+from tallyveil.cores import in_threads
 from tallyveil.solving.expectation import Targets, fit
 from tallyveil.solving.system import UNLIMITED, lists
 from tallyveil.tables.published import ABSENT, NO_LIMIT, Grid
@@ -30,8 +31,8 @@ class Prior:
         by_area = np.append(np.where(finest.is_shown, finest.shown, finest.low).max(axis=1), 0)
         areas = equations.published.study.area_of(finest.kind)[np.unique(equations.place_of, return_index=True)[1]]
         self.sizes: Floats = np.maximum(by_area[areas] / np.bincount(areas + 1)[areas + 1], 0.5)
-        counts = self._region()
-        self.shares: Floats = counts / counts.sum()
+        self._counts = self._region()
+        self.shares: Floats = self._counts / self._counts.sum()
 
     def of(self, places: Ints, classes: Ints) -> Floats:
         return np.where(places >= 0, self.sizes[places] * self.shares[classes], 1.0)
@@ -46,20 +47,24 @@ class Prior:
 
         Each place is fitted alone, and a class is kept with a chance in proportion to its fitted count.
         """
-        equations, found = self._equations, []
+        equations = self._equations
         grid, areas = equations.grids[self._finest], equations.area_of[self._finest]
-        classes = np.flatnonzero(equations.possible)
+        classes = np.flatnonzero(equations.possible & (self._counts > 2 * FLOOR))
         rows = lists(equations.covering[self._finest][classes].T.tocsr())
-        for run in equations.runs_of(batch):
-            for place, is_open in zip(run, equations.is_open(run)[:, classes], strict=True):
-                prior = self.sizes[place] * self.shares[classes] * is_open
-                values = prior.copy()
-                if (area := areas[place]) >= 0:
-                    shown, low, high = (part[area].astype(np.int64) for part in (grid.shown, grid.low, grid.high))
-                    fit(rows, low, high, targets_of(shown, low, high), values, PLACE_PASSES)
-                chance = np.minimum(values * CHOICES_EACH, 1)
-                kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + rng.random()), prepend=0))
-                found.append((np.full(len(kept), place), classes[kept], prior[kept] / chance[kept]))
+
+        def sampled(run: Ints, rng: np.random.Generator) -> Sample:
+            prior = np.outer(self.sizes[run], self.shares[classes]) * equations.is_open(run)[:, classes]
+            values = prior.copy()
+            shown, low, high = (part[areas[run]].astype(np.int64) for part in (grid.shown, grid.low, grid.high))
+            targets = targets_of(shown, low, high)
+            for own in np.flatnonzero(areas[run] >= 0):
+                fit(rows, low[own], high[own], Targets(*(part[own] for part in targets)), values[own], PLACE_PASSES)
+            chance = np.minimum(values * CHOICES_EACH, 1)
+            at, kept = np.nonzero(np.diff(np.floor(chance.cumsum(axis=1) + rng.random((len(run), 1))), prepend=0))
+            return Sample(run[at], classes[kept], prior[at, kept] / chance[at, kept])
+
+        runs = equations.runs_of(batch)
+        found = in_threads(lambda task: sampled(*task), zip(runs, rng.spawn(len(runs)), strict=True))
         return Sample(*map(np.concatenate, zip(*found, strict=True)))
 
     def widened(self, sample: Sample, facts: Ints, rng: np.random.Generator) -> Sample:

@@ -19,11 +19,18 @@ from tallyveil.solving.system import Pieces
 from tallyveil.tables.published import NO_LIMIT, Published
 
 PASSES, WIDENINGS = 12, 2
+CERTAIN = 10**6  # as an expected count in thousandths
+FEW_ENTRIES = 3_000_000
 
 
 class Draw(NamedTuple):
     counts: Histograms  # [place, class]
+    expected: Histograms  # where `counts` is not 0, the fit in fractions, in thousandths
     fits: Bools  # for each place
+
+    def only(self, places: Bools) -> "Draw":
+        counts, expected = (each.multiply(places[:, None]).tocsr() for each in (self.counts, self.expected))
+        return Draw(counts, expected, self.fits)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Solver:
 
     def solution(self, rng: np.random.Generator, clock: Clock) -> Solution:
         return solve(self.reduced.system, self.pieces, self._expected, rng, clock)
+
+    def draw(self, solution: Solution) -> Draw:
+        values = self.reduced.whole(solution.values)
+        expected = self.reduced.whole(np.ceil(1000 * self._expected).astype(np.int64)) + CERTAIN * self.reduced.base
+        counts, expected_counts = (
+            counts_in(self._equations, self.problem, each) for each in (values, np.maximum(expected, 1) * (values > 0))
+        )
+        return Draw(counts, expected_counts, ~self.places_in(solution.broken))
 
     def places_in(self, pieces: Bools) -> Bools:
         """The places that have a part in these pieces, or in a sum that presolve has found cannot hold."""
@@ -71,9 +86,9 @@ def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> 
         unused = {grid.kind for grid in published.grids} - {grid.kind for grid in equations.grids}
         blurred = Equations(Published(published.study, tuple(grids)), equations.classes, sorted(unused))
         contradictory = np.isin(equations.group_of, equations.group_of[contradictory])
-        fitted, keep = _drawn(blurred, contradictory, draws, rng, Clock(0))[1], ~contradictory[:, None]
+        fitted = _drawn(blurred, contradictory, draws, rng, Clock(0))[1]
         found = [
-            Draw((one.counts.multiply(keep) + other.counts.multiply(~keep)).tocsr(), one.fits & ~contradictory)
+            _joined([one.only(~contradictory), other.only(contradictory)])._replace(fits=one.fits & ~contradictory)
             for one, other in zip(found, fitted, strict=True)
         ]
     return Reconstruction(equations, found, contradictory, _records(equations, found[0].counts, rng))
@@ -106,13 +121,7 @@ def _drawn(
             whole = with_statistics(equations, batch, equations.problem(batch))
             solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
         solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
-        found = [
-            Draw(
-                counts_in(equations, solver.problem, solver.reduced.whole(each.values)), ~solver.places_in(each.broken)
-            )
-            for each in solutions
-        ]
-        return found, solver.places_in(solutions[0].impossible) & (not thin)
+        return list(map(solver.draw, solutions)), solver.places_in(solutions[0].impossible) & (not thin)
 
     found, contradictory = zip(*in_threads(work, zip(batches, rng.spawn(len(batches)), strict=True)), strict=True)
     return equations, [_joined(list(parts)) for parts in zip(*found, strict=True)], np.any(contradictory, axis=0)
@@ -133,7 +142,8 @@ def crowded(equations: Equations, enough: Ints) -> Bools:
     """Which groups have far more unknowns than records, as when rounding leaves no zero certain."""
     is_blurred = any((grid.is_shown & (grid.low < grid.high)).any() for grid in equations.grids if not grid.is_exact)
     excess = np.bincount(equations.group_of, equations.open_counts - enough)
-    return (excess > 0) & (is_blurred and not equations.published.statistics)
+    is_large = equations.entries(equations.open_counts).sum() > FEW_ENTRIES
+    return (excess > 0) & (is_blurred and is_large and not equations.published.statistics)
 
 
 def counts_in(equations: Equations, problem: Problem, values: Ints) -> Histograms:
@@ -142,8 +152,11 @@ def counts_in(equations: Equations, problem: Problem, values: Ints) -> Histogram
 
 
 def _joined(parts: list[Draw]) -> Draw:
-    counts = histograms(*entries_of(*(part.counts for part in parts)), parts[0].counts.shape)
-    return Draw(counts, np.all([part.fits for part in parts], axis=0))
+    counts, expected, fits = zip(*parts, strict=True)
+    shape = parts[0].counts.shape
+    return Draw(
+        histograms(*entries_of(*counts), shape), histograms(*entries_of(*expected), shape), np.all(fits, axis=0)
+    )
 
 
 def _records(equations: Equations, counts: Histograms, rng: np.random.Generator) -> Histograms:

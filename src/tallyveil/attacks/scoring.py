@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Histograms, Ints, membership, row_sums
+from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, membership, row_sums, values_at
 from tallyveil.attacks.attacker import Attacker, Outside
 from tallyveil.attacks.people import People, match, people_in
 from tallyveil.attacks.reconstruct import Reconstruction
@@ -152,33 +152,25 @@ def _of_partner(values: Ints, partner: Ints) -> Ints:
     return np.asarray(np.append(values, -1)[partner])
 
 
-def confidence(found: Reconstruction, detail: Classes) -> Histograms:
-    """For each place and class in the reconstruction, how many of the draws have such a record."""
-    first, *others = (at_detail(found, draw.counts, detail).minimum(1) for draw in found.draws)
-    return sum((first.multiply(other) for other in others), first).tocsr()
+def confidence(found: Reconstruction, detail: Classes) -> tuple[Ints, Ints, Floats]:
+    """The place and class of each distinct record, and a score that is 1 if arithmetic alone proves it.
+
+    The score is the mean of two chances that there is such a record: by the draws, and by the fit in fractions.
+    """
+    places, classes, thousandths = entries_of(at_detail(found, found.draws[0].expected, detail))
+    drawn = [values_at(at_detail(found, draw.counts, detail), places, classes) > 0 for draw in found.draws]
+    return places, classes, (np.mean(drawn, axis=0) + 1 - np.exp(-thousandths / 1000)) / 2
 
 
 def ranking(found: Reconstruction, detail: Classes, truth: Histograms, rng: np.random.Generator) -> pl.DataFrame:
     """Of the top distinct records, the percent that really occur. They are ranked by confidence, and by commonness."""
-    seen, counts = confidence(found, detail).tocoo(), at_detail(found, found.draws[0].counts, detail)
-    if not seen.nnz:
-        return pl.DataFrame(
-            schema={"ranked_by": pl.String, "top": pl.Int64, "top_percent": pl.Float64, "match_rate": pl.Float64}
-        )
+    (places, classes, scores), counts = confidence(found, detail), at_detail(found, found.draws[0].counts, detail)
     true = membership(found.equations.place_of, found.equations.places).T.tocsr() @ detail.counts(truth)
-    is_real = true.sorted_indices()[seen.row, seen.col] > 0
-    common = row_sums(counts)[seen.row] * counts.sum(axis=0)[seen.col]
-    tops, parts = np.unique(np.ceil(np.linspace(0, seen.nnz, RANK_STEPS + 1)[1:]).astype(np.int64)), []
-    for name, score in (("confidence", seen.data), ("commonness", common)):
-        hits = np.cumsum(is_real[np.argsort(-(score + rng.random(seen.nnz)))])
-        parts.append(
-            pl.DataFrame(
-                {
-                    "ranked_by": name,
-                    "top": tops,
-                    "top_percent": 100 * tops / seen.nnz,
-                    "match_rate": 100 * hits[tops - 1] / tops,
-                }
-            )
-        )
+    is_real, ties = values_at(true, places, classes) > 0, rng.random(len(places))
+    common = row_sums(counts)[places] * counts.sum(axis=0)[classes]
+    tops, parts = np.setdiff1d(np.ceil(np.linspace(0, len(places), RANK_STEPS + 1)).astype(np.int64), [0]), []
+    for name, score in (("confidence", scores), ("commonness", common)):
+        hits = np.cumsum(is_real[np.lexsort((ties, -score))])[tops - 1]
+        figures = {"top": tops, "top_percent": 100 * tops / max(1, len(places)), "match_rate": 100 * hits / tops}
+        parts.append(pl.DataFrame({"ranked_by": pl.Series([name] * len(tops), dtype=pl.String), **figures}))
     return pl.concat(parts)

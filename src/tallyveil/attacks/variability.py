@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints, membership, row_sums
+from tallyveil.arrays import Histograms, Ints, membership, row_sums, values_at
 from tallyveil.attacks.equations import MOST_ENTRIES, Equations
 from tallyveil.attacks.prior import CHOICES_EACH, SPARE_CHOICES
 from tallyveil.attacks.reconstruct import Reconstruction, crowded
@@ -61,7 +61,7 @@ def _distances(equations: Equations, batch: Ints, counts: Histograms, measurer: 
     problem = with_statistics(equations, batch, equations.problem(batch))
     reduced = presolve(problem.system)
     places, classes = problem.places[reduced.unknowns], problem.classes[reduced.unknowns]
-    values = np.asarray(counts[places, classes] if len(places) else places) - reduced.base[reduced.unknowns]
+    values = values_at(counts, places, classes) - reduced.base[reduced.unknowns]
     return measurer.distances(reduced.system, values, places, equations.places)
 
 

@@ -18,10 +18,10 @@ from tallyveil.cli.common import (
 )
 
 COLUMNS = {
-    "error": "Error per 100",
-    "everyone_confirmed_rate": "Confirmed, %",
-    "everyone_modal_confirmed_rate": "By modal guess",
-    "unlike_confirmed_rate": "Of those unlike neighbours",
+    "error": "Error",
+    "everyone_confirmed_rate": "Confirmed",
+    "everyone_modal_confirmed_rate": "Modal",
+    "unlike_confirmed_rate": "Unlike",
 }
 
 
@@ -60,6 +60,8 @@ def compare(
         print_json({"report": str(result.report), "runs": rows, "notes": result.notes})
         return
     print_table(["Method", "epsilon", *COLUMNS.values()], map(_row, rows))
+    print("Error is per 100 counted. The rest are the percent confirmed: of everyone, of everyone by the modal guess,")
+    print("and of people unlike their neighbours.")
     print(f"The report, which is confidential:\n{result.report}")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, entries_of
+from tallyveil.arrays import Histograms
 from tallyveil.attacks.attack_page import NOTICE, Findings, attack_page
 from tallyveil.attacks.attacker import Attacker, Outside, attacker_for, read_list, simulated_list
 from tallyveil.attacks.people import People, people_in
@@ -186,10 +186,9 @@ def _given_list(
 
 
 def _write(folder: Path, found: Reconstruction, spread: pl.DataFrame | None, attacker: Attacker) -> None:
-    labels, (places, classes, times) = {"notice": NOTICE}, entries_of(confidence(found, attacker.detail))
+    labels, (places, classes, scores) = {"notice": NOTICE}, confidence(found, attacker.detail)
     attacker.study.as_frame(found.records).write_parquet(folder / RECONSTRUCTION, metadata=labels)
-    ranked = found.equations.describe_places(places).with_columns(*attacker.detail.labels(classes))
-    ranked = ranked.with_columns(confidence=times / DRAWS)
+    ranked = found.equations.describe_places(places).with_columns(*attacker.detail.labels(classes), confidence=scores)
     ranked.sort("confidence", descending=True, maintain_order=True).write_parquet(folder / CONFIDENCE, metadata=labels)
     if spread is not None:
         spread.write_parquet(folder / VARIABILITY, metadata=labels)

@@ -91,11 +91,8 @@ def compare(
                 (UNPROTECTED, UNPROTECTED, None, lambda: request.published),
                 *((words, TRADITIONAL, None, partial(_applied, method, request)) for words, method in chosen.items()),
             ]
-            for design in designs(loaded, epsilons, notes) if epsilons else ():
-                options += [
-                    (design.name, design.name, each, partial(design.tables, request, each, seed))
-                    for each in sorted(epsilons)
-                ]
+            for design in designs(loaded, request, sorted(epsilons), notes) if epsilons else ():
+                options.append((design.name, design.name, design.epsilon, partial(design.tables, request, seed)))
 
         def row(option: tuple[str, str, float | None, Callable[[], Published]]) -> dict[str, Any] | None:
             name, family, epsilon, make = option

@@ -1,7 +1,6 @@
 """Each protection under the same attack, and what it costs in accuracy."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,12 @@ from tallyveil.assess.simulations import TOPDOWN, at_epsilon, evenly_split, simu
 from tallyveil.attacks.filled import filled
 from tallyveil.attacks.reconstruct import reconstruct
 from tallyveil.attacks.scoring import ATTACK, EVERYONE, EXPOSED, MODAL, NO_TABLES, PROPORTIONAL, UNLIKE, Scorer
+from tallyveil.cores import in_threads
 from tallyveil.planning.goals import is_exact
 from tallyveil.planning.planner import make_plan
 from tallyveil.protection.request import Request
-from tallyveil.study.settings import ExactSettings
+from tallyveil.study.schema import yields
+from tallyveil.study.settings import ExactSettings, PublishSettings
 from tallyveil.study.study import Study, revised
 from tallyveil.tables.classes import detail_of
 from tallyveil.tables.published import Published, publish
@@ -21,47 +22,75 @@ from tallyveil.tables.published import Published, publish
 UNPROTECTED, TRADITIONAL = "no protection", "traditional"
 GROUPS = {EVERYONE: "everyone", UNLIKE: "unlike", EXPOSED: "alone"}
 GUESSES = {ATTACK: "", MODAL: "modal_", PROPORTIONAL: "proportional_", NO_TABLES: "no_tables_"}
-SOLVER_SECONDS = 20
+SOLVER_SECONDS, MOST_PLANNED = 20, 12
 
 
 class Design(NamedTuple):
-    """A way to release under differential privacy, at any budget."""
+    """A way to release under differential privacy."""
 
     name: str
+    epsilon: float
     study: Study
     estimator: str
 
-    def tables(self, request: Request, epsilon: float, seed: int) -> Published:
+    def tables(self, request: Request, seed: int) -> Published:
         layout = request.published.study
-        counts = simulated_counts(at_epsilon(self.study, epsilon), layout, request.truth, self.estimator, seed)
+        counts = simulated_counts(self.study, layout, request.truth, self.estimator, seed)
         return publish(layout, {grid.kind: grid.questions for grid in request.published.grids}, counts)
 
 
-def designs(study: Study, epsilons: Sequence[float], notes: list[str]) -> Iterator[Design]:
+def designs(study: Study, request: Request, epsilons: Sequence[float], notes: list[str]) -> Iterator[Design]:
     """The study's own split under topdown and a planned one under bayes, and both again with exact finest totals."""
-    finest, settings = study.codes.name, study.settings
-    study = study if settings.privacy.has_budget else at_epsilon(study, float(np.median(epsilons)))
-    study = replace(study, rules=replace(study.rules, linked=()))
-    variants = {"": study}
+    finest, settings, wanted = study.codes.name, study.settings, _wanting(request)
+    own = study if settings.measure else evenly_split(study)
+    plans = in_threads(lambda epsilon: make_plan(at_epsilon(wanted, epsilon)).study, epsilons)
+    plain = [Design(TOPDOWN, each, at_epsilon(own, each), TOPDOWN) for each in epsilons]
+    plain += [Design("planned", each, plan, "bayes") for each, plan in zip(epsilons, plans, strict=True)]
+    yield from plain
     if settings.privacy.neighbours == "add-remove":
         notes.append(f'Exact {finest} totals were not tried, as they guarantee nothing under "add-remove".')
     elif not is_exact(study, finest, study.schema.table("total")):
-        variants[f", exact {finest} totals"] = revised(
-            study, exact=[*settings.exact, ExactSettings(level=finest, table="total")]
-        )
-    for suffix, each in variants.items():
-        yield Design(TOPDOWN + suffix, each if settings.measure else evenly_split(each), TOPDOWN)
-        yield Design("planned" + suffix, make_plan(each).study, "bayes")
+        exact = [*settings.exact, ExactSettings(level=finest, table="total")]
+        for design in plain:
+            yield design._replace(
+                name=f"{design.name}, exact {finest} totals", study=revised(design.study, exact=exact)
+            )
+
+
+def _wanting(request: Request) -> Study:
+    """The study with the compared tables as its `[publish]`. A preset's many are stood for by its finest."""
+    study, grids = request.published.study, request.published.grids
+    tables = list(dict.fromkeys(table for grid in grids for table, _, _ in grid.questions.tables))
+    if len(tables) > MOST_PLANNED:
+        tables = [
+            one
+            for one in tables
+            if not one.variables or not any(one != other and yields(other, one) for other in tables)
+        ]
+    names, kinds = (
+        [table.name for table in tables],
+        [grid.kind for grid, exact in zip(grids, request.exact, strict=True) if not exact.all()],
+    )
+    weights = {name: weight for name, weight in study.settings.publish.weights.items() if name in names + kinds}
+    plan = study.settings.plan.model_copy(update={"targets": []})
+    return revised(
+        study, publish=PublishSettings(tables=names, areas=kinds).model_copy(update={"weights": weights}), plan=plan
+    )
 
 
 def measured(request: Request, scorer: Scorer, published: Published, seed: int) -> dict[str, Any]:
-    """`error` is the L1 error of all published counts, per 100 that they count, averaged over the kinds of area."""
+    """`error` is the L1 error of the published counts, per 100 that they count, averaged over the kinds of area.
+
+    Counts that must be exact are left out of it.
+    """
     fitted = reconstruct(published, 1, seed, SOLVER_SECONDS).records
-    errors = (
-        np.abs(filled(published, fitted, grid.kind, grid.questions) - grid.shown).sum() / max(1, grid.shown.sum())
-        for grid in request.published.grids
-    )
-    row: dict[str, Any] = {"error": 100 * float(np.mean(list(errors))), "hidden_cells": published.hidden}
+    grids = (grid.asking(~exact) for grid, exact in zip(request.published.grids, request.exact, strict=True))
+    errors = [
+        np.abs(filled(published, fitted, grid.kind, grid.questions) - grid.shown).sum() / grid.shown.sum()
+        for grid in grids
+        if grid.shown.any()
+    ]
+    row: dict[str, Any] = {"error": 100 * float(np.mean(errors or 0)), "hidden_cells": published.hidden}
     for each in scorer.linkage(scorer.guesses(fitted), detail_of(published)).iter_rows(named=True):
         if each["people"] in GROUPS and each["guess"] in GUESSES:
             prefix = f"{GROUPS[each['people']]}_{GUESSES[each['guess']]}"

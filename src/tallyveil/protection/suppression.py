@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallyveil.arrays import Bools, Histograms, Ints, membership
+from tallyveil.arrays import Bools, Histograms, Ints, membership, values_at
 from tallyveil.attacks.auditor import EXPOSED, cell_ranges
 from tallyveil.attacks.contradictions import name_of
 from tallyveil.attacks.equations import Equations
@@ -78,7 +78,7 @@ def _freed(equations: Equations, exact: list[Bools], truth: Histograms, batch: I
         at = cells[grids == number]
         is_fixed[grids == number], is_small[grids == number] = own[at % len(own)], grid.shown.ravel()[at] == HIDDEN
     cost = np.where(is_fixed | is_small, NEVER, 2 + np.ceil(np.log2(1 + sums.low)))  # a large count is missed more
-    values = truth.sorted_indices()[problem.places, problem.classes]
+    values = values_at(truth, problem.places, problem.classes)
     walk = start_walk(problem.system, values, values.astype(float), STEPS, cost)
     rows = np.flatnonzero(is_small)
     differs = hide_complements(walk, rows[np.argsort(-grids[rows], kind="stable")], STEPS, TRIES, seed)

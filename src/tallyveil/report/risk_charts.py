@@ -4,7 +4,7 @@ import polars as pl
 
 from tallyveil.report.charts import EPSILON, GUIDE, Spec, by_method, marked_lines, number, panels
 
-RISK = {**number("risk", "Confirmed, % of those listed"), "scale": {"domain": [0, 100]}}
+RISK = number("risk", "Confirmed, % of those listed")
 
 
 def precisions(table: pl.DataFrame) -> Spec:
@@ -37,16 +37,17 @@ def match_rates(table: pl.DataFrame) -> Spec:
 
 def risk_by_error(points: pl.DataFrame) -> Spec:
     families = points["family"].unique(maintain_order=True).to_list()
-    ticks = {"values": [0, 1, 3, 10, 30, 100, 300, 1000]}
+    ticks = {"values": [0, 1, 3, 10, 30, 100, 300, 1000], "tickCount": 10}
     place = {"x": {**number("error", "Error per 100 counted", "symlog"), "axis": ticks}, "y": RISK}
     line, marks = marked_lines(place, families)
     line |= {
         "transform": [{"filter": "isValid(datum.epsilon)"}],
         "encoding": {**line["encoding"], "order": number("epsilon", None)},
     }
+    marks["mark"]["size"] = 55
     numbers = {
         "transform": [{"filter": "isValid(datum.number)"}],
-        "mark": {"type": "text", "dx": 8, "dy": -5, "fontSize": 11},
+        "mark": {"type": "text", "dx": 9, "dy": 1, "fontSize": 11},
         "encoding": {**place, "text": {"field": "number", "type": "quantitative"}},
     }
     return _with_guides(points.with_columns(method="family"), [line, marks, numbers], {"modal": "modal guess"})
@@ -66,7 +67,8 @@ def risk_by_budget(points: pl.DataFrame) -> Spec:
 def _with_guides(points: pl.DataFrame, layers: list[Spec], guides: dict[str, str]) -> Spec:
     under = []
     for at, (field, words) in enumerate({"no_tables": "no tables", **guides}.items()):
-        level = {"transform": [{"aggregate": [{"op": "max", "field": field, "as": "risk"}]}], "encoding": {"y": RISK}}
+        one_row = {"aggregate": [{"op": "max", "field": field, "as": f"{field}_level"}]}
+        level = {"transform": [one_row], "encoding": {"y": {**RISK, "field": f"{field}_level"}}}
         label = {
             "type": "text",
             "text": words,
@@ -77,5 +79,5 @@ def _with_guides(points: pl.DataFrame, layers: list[Spec], guides: dict[str, str
             "color": "#566070",
         }
         under += [{**level, "mark": {"type": "rule", "color": GUIDE, "strokeDash": [4, 3]}}, {**level, "mark": label}]
-    spec = panels(points, under + layers, height=280)
+    spec = panels(points, under + layers, height=330)
     return {**spec, "config": {**spec["config"], "legend": {**spec["config"]["legend"], "columns": 3}}}
