@@ -140,10 +140,9 @@ def _thinned(equations: Equations, prior: Prior, batch: Ints, rng: np.random.Gen
 
 def crowded(equations: Equations, enough: Ints) -> Bools:
     """Which groups have far more unknowns than records, as when rounding leaves no zero certain."""
-    is_blurred = any((grid.is_shown & (grid.low < grid.high)).any() for grid in equations.grids if not grid.is_exact)
     excess = np.bincount(equations.group_of, equations.open_counts - enough)
     is_large = equations.entries(equations.open_counts).sum() > FEW_ENTRIES
-    return (excess > 0) & (is_blurred and is_large and not equations.published.statistics)
+    return (excess > 0) & (equations.published.is_blurred and is_large and not equations.published.statistics)
 
 
 def counts_in(equations: Equations, problem: Problem, values: Ints) -> Histograms:

@@ -6,7 +6,7 @@ import polars as pl
 from tallyveil.arrays import Histograms, Ints, membership, row_sums, values_at
 from tallyveil.attacks.equations import MOST_ENTRIES, Equations
 from tallyveil.attacks.prior import CHOICES_EACH, SPARE_CHOICES
-from tallyveil.attacks.reconstruct import Reconstruction, crowded
+from tallyveil.attacks.reconstruct import FEW_ENTRIES, Reconstruction, crowded
 from tallyveil.attacks.statistics import with_statistics
 from tallyveil.cores import in_threads
 from tallyveil.solving.distances import FAR, Distances, Measurer
@@ -36,7 +36,7 @@ def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
             seen[batch], possible[batch] = own.seen[batch] * equations.is_complete, own.possible[batch]
 
     is_hopeless = crowded(equations, CHOICES_EACH * people + SPARE_CHOICES)
-    is_hopeless |= equations.entries(equations.open_counts) > MOST_ENTRIES
+    is_hopeless |= equations.entries(equations.open_counts) > (FEW_ENTRIES if published.is_blurred else MOST_ENTRIES)
     in_threads(work, equations.batches(equations.open_counts, ~is_hopeless))
     for other, draw in zip(others, found.draws[1:], strict=True):
         seen = np.maximum(seen, row_sums(abs(other - first)) * (draw.fits & found.equations.is_complete))

@@ -14,7 +14,7 @@ from tallyveil.protection.request import Protected, Request
 from tallyveil.solving.search import NEVER, hide_complements, start_walk
 from tallyveil.tables.published import HIDDEN, NO_LIMIT, Published
 
-STEPS, TRIES = 24, 4
+STEPS, TRIES = 24, 200
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _freed(equations: Equations, exact: list[Bools], truth: Histograms, batch: I
     for number, (grid, own) in enumerate(zip(equations.grids, exact, strict=False)):
         at = cells[grids == number]
         is_fixed[grids == number], is_small[grids == number] = own[at % len(own)], grid.shown.ravel()[at] == HIDDEN
-    cost = np.where(is_fixed | is_small, NEVER, 2 + np.ceil(np.log2(1 + sums.low)))  # a large count is missed more
+    cost = np.where(is_fixed | is_small, NEVER, 2 + np.ceil(np.sqrt(sums.low)))  # a large count is missed more
     values = values_at(truth, problem.places, problem.classes)
     walk = start_walk(problem.system, values, values.astype(float), STEPS, cost)
     rows = np.flatnonzero(is_small)

@@ -103,8 +103,8 @@ def hide_complements(walk: Walk, rows: Ints, steps: int, tries: int, seed: int) 
     differs, best = np.zeros(len(walk.low), np.bool_), np.empty(steps, np.int64)
     for row in rows:
         cheapest, moves = NEVER, 0
-        for attempt in range(0 if differs[row] else 8 * tries):
-            if cheapest == 0 or (attempt >= tries and cheapest < NEVER):
+        for attempt in range(0 if differs[row] else tries):
+            if attempt >= cheapest:  # the more it would cost, the longer it is worth looking
                 break
             cost = _force(walk, row, walk.sums[row] + (-1 if attempt % 2 and walk.sums[row] > 1 else 1), steps)
             if cost < cheapest and not _empties_a_sum(walk):
@@ -162,6 +162,9 @@ def _search(walk: Walk, rows: Ints, steps: int) -> float:
         if not walk.counters[BROKEN] or step - best_step > PATIENCE:
             break
         row = walk.broken[np.random.randint(walk.counters[BROKEN])]
+        other = walk.broken[np.random.randint(walk.counters[BROKEN])]
+        if walk.weight[other] * len(_members(walk.rows, row)) > walk.weight[row] * len(_members(walk.rows, other)):
+            row = other  # a short sum has fewer wrong moves to offer
         move, harm = _best_move(walk, row, last)
         walk.counters[CLOCK] += 1
         if harm >= 0:

@@ -81,6 +81,11 @@ class Published:
     def hidden(self) -> int:
         return sum(int(np.count_nonzero(grid.shown == HIDDEN)) for grid in self.grids)
 
+    @cached_property
+    def is_blurred(self) -> bool:
+        """Whether any count that is shown may be wrong, as after rounding or noise."""
+        return any((grid.is_shown & (grid.low < grid.high)).any() for grid in self.grids if not grid.is_exact)
+
     @property
     def finest(self) -> Grid:
         return max(self.grids, key=lambda grid: len(grid.shown))
