@@ -148,6 +148,12 @@ def test_a_hidden_only_child_is_found():
     assert found(tallyveil.audit(cells)) == [(0, 9, "varies"), (0, 9, "varies"), (3, 3, "exposed")]
 
 
+def test_with_no_study_a_footnote_is_not_taken_for_a_category():
+    with pytest.raises(InputError, match="row 4: there is no figure here"):
+        tallyveil.audit(table("kind,count all,5 a,3 b,x Source:register,"))
+    assert found(tallyveil.audit(table("kind,count TOTAL.,5 a,3 b,x"))) == [(2, 2, "exposed")]
+
+
 def test_rounding_can_be_undone():
     assert found(tallyveil.audit(table("kind,count all,10 a,5 b,5 c,5 d,5"), within=2))[0] == (12, 12, "exposed")
 

@@ -14,6 +14,7 @@ from tallyveil.study.codes import CodeIndex
 from tallyveil.study.schema import Schema
 
 T = TypeVar("T")
+Text = TypeVar("Text", pl.Series, pl.Expr)
 MAX_COUNT = 10**10
 
 # Spreadsheets write 3 as 3.0. Three zeros are refused, as 3.000 may mean three thousand.
@@ -99,9 +100,9 @@ class Sheet:
     def spelled_one_way(self, column: str, within: Sequence[str] = ()) -> pl.Series:
         """Refuse codes that would make two areas of what was surely meant as one."""
         values, seen = self.frame[column], self.frame[column].drop_nulls().unique()
-        if not _loosely(seen).is_duplicated().any():
+        if not loosely(seen).is_duplicated().any():
             return values
-        alike = self.frame.select(*within, _loosely(values))
+        alike = self.frame.select(*within, loosely(values))
         first = alike.with_row_index("count").select(pl.first("count").over(alike.columns)).to_series().to_numpy()
         self.refuse(
             values.ne_missing(values.gather(first)).to_numpy(),
@@ -130,11 +131,11 @@ class Sheet:
         """The position of each row's value among those declared."""
         text = self.filled(column)
         labels, seen = pl.Series([str(label) for label in declared]), text.unique()
-        loose, numbers = _loosely(labels), np.arange(len(labels))
+        loose, numbers = loosely(labels), np.arange(len(labels))
         unmistakable = loose.is_unique()
         exactly = _look_up(seen, labels, numbers)
-        loosely = _look_up(_loosely(seen), loose.filter(unmistakable), numbers[unmistakable.to_numpy()])
-        positions = _look_up(text, seen, np.where(exactly >= 0, exactly, loosely))
+        nearly = _look_up(loosely(seen), loose.filter(unmistakable), numbers[unmistakable.to_numpy()])
+        positions = _look_up(text, seen, np.where(exactly >= 0, exactly, nearly))
         self.refuse(
             positions < 0,
             lambda row: (
@@ -163,7 +164,7 @@ def _look_up(text: pl.Series, keys: pl.Series, positions: Ints) -> Ints:
     return text.replace_strict(keys, pl.Series(positions), default=-1, return_dtype=pl.Int64).to_numpy()
 
 
-def _loosely(text: pl.Series) -> pl.Series:
+def loosely(text: Text) -> Text:
     """Text without the differences that typing and spreadsheets bring in."""
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
     number = plain.str.extract(WHOLE_NUMBER).str.replace(r"^0+([0-9])", "$1")
@@ -171,7 +172,7 @@ def _loosely(text: pl.Series) -> pl.Series:
 
 
 def _code_hint(code: str, codes: pl.Series) -> str:
-    alike = codes.filter(_loosely(codes) == _loosely(pl.Series([code]))[0])
+    alike = codes.filter(loosely(codes) == loosely(pl.Series([code]))[0])
     if len(alike) and not alike[0].isdigit():
         return f' The list spells it "{alike[0]}".'
     if len(alike) or re.fullmatch(r"\d[.,]\d+E\+\d+", code, re.IGNORECASE):

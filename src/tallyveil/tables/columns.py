@@ -8,10 +8,11 @@ import polars as pl
 from tallyveil.errors import InputError, suggestion
 from tallyveil.study.header import Likely
 from tallyveil.study.reader import TableSource, read_batches, read_table
+from tallyveil.study.sheet import loosely
 from tallyveil.study.study import Study, load_study
 
 FIGURES, PLACES = ("count", "low", "high"), ("level", "area")
-REMARKS = ("table", "cell", "row", "label", "note", "notes", "notice")
+REMARKS = ("table", "cell", "row", "label", "note", "notes", "notice", "remarks", "comments")
 STATISTIC = r"(sum|mean|median)[ _](.+)"
 MARGINS = ["total", "totals", "all"]
 
@@ -28,7 +29,7 @@ class Columns:
 def is_margin(column: str, labels: list[str]) -> pl.Expr:
     """A blank stands for all values, and so does "total" or "all" unless it is itself a value."""
     words = [word for word in MARGINS if word not in map(str.casefold, labels)]
-    return pl.col(column).str.to_lowercase().is_in(words).fill_null(True)
+    return loosely(pl.col(column)).is_in(words).fill_null(True)
 
 
 def columns_of(source: TableSource, study: Study) -> Columns:
@@ -66,10 +67,19 @@ def inferred_study(source: TableSource) -> Study:
     columns = [
         h for h in headings if h.casefold() not in FIGURES + REMARKS and not re.fullmatch(STATISTIC, h, re.IGNORECASE)
     ]
-    if not columns or len(columns) == len(headings):
+    if not columns or all(h in columns or h.casefold() in REMARKS for h in headings):
         raise InputError(f'{name} needs a column called "count" or like "sum_payroll", and a column of labels.')
-    sheet = read_table(source, columns, "tables")
-    sheet = sheet.with_columns(pl.when(~is_margin(column, [])).then(pl.col(column)).alias(column) for column in columns)
+    figures = [heading for heading in headings if heading not in columns and heading.casefold() not in REMARKS]
+    sheet = read_table(source, columns + figures, "tables")
+    sheet.refuse(  # a footnote would otherwise become one more category, and make every range look wide
+        sheet.holds(pl.all_horizontal(pl.col(name).is_null() for name in figures)),
+        lambda _: "there is no figure here. If it is a hidden cell, write x. If it is a note, remove it.",
+    )
+    if sheet.frame.is_empty():
+        raise InputError("The tables have no cells.")
+    sheet = sheet.with_columns(
+        pl.when(~is_margin(column, [])).then(pl.col(column).str.normalize("NFC")).alias(column) for column in columns
+    )
     values = {
         column: sheet.spelled_one_way(column).drop_nulls().unique(maintain_order=True).to_list() for column in columns
     }
