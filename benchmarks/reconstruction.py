@@ -3,6 +3,7 @@
 python benchmarks/reconstruction.py [PEOPLE]
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -14,7 +15,6 @@ from scipy.optimize import LinearConstraint, milp
 
 import tallyveil
 from tallyveil.attacks.reconstruct import reconstruct
-from tallyveil.attacks.variability import in_figures, variability
 from tallyveil.records.read import read_records
 from tallyveil.study.study import load_study
 from tallyveil.tables.choice import choose_tables
@@ -53,14 +53,13 @@ def main(people):
         sample = np.random.default_rng(0).permutation(populated)[:SAMPLE]
         theirs = timed(plain_milp, published, sample)[2] * len(populated) / len(sample)
         print(f"milp: {theirs:.0f} CPU s, from {len(sample)} of {len(populated):,} blocks: {theirs / ours:.0f} times")
-        table, wall, _ = timed(variability, found, 600)
-        print(f"Variability: {wall:.1f} s, {in_figures(table)}")
 
         for number, options in enumerate(
             (["sf1-blocks", "--no-variability"], ["sf1-blocks"], ["sf1", "--no-variability"], ["sf1"])
         ):
             seconds, megabytes = command(["attack", folder / "study", "-o", folder / str(number), "--tables", *options])
             print(f"attack --tables {' '.join(options)}: {seconds:.1f} s, {megabytes:,.0f} MB")
+            print("   ", json.loads((folder / str(number) / "attack.json").read_text())["variability"])
 
 
 if __name__ == "__main__":

@@ -132,6 +132,7 @@ def test_a_time_out_is_unknown_and_not_safe():
     hurried = tallyveil.audit(cells, study=STUDY, areas=AREAS, time_limit=0)
     assert found(hurried)[:2] == [(0, 9, "unknown")] * 2
     assert "does not mean safe" in hurried.figures["summary"][0]
+    assert "Time ran out" in tallyveil.audit(SEVEN / "table.csv", study=SEVEN, time_limit=0).figures["summary"][1]
 
 
 def test_two_hidden_cells_of_at_least_one_that_add_to_two_are_found():

@@ -116,3 +116,15 @@ def test_the_disclosure_commands_work_together(run, example, tmp_path, monkeypat
     )
     assert "no protection" in run("compare", "study", "--methods", "round", "--epsilons", "", "-o", "compared")[1]
     assert run("attack", "study", "-o", "attack")[0] == 2
+
+
+def test_the_commands_for_choosing_print_their_figures(run, tmp_path):
+    assert round(json.loads(run("choose", "funding", "--eta", 1, "--json")[1])["epsilon"], 3) == 2.528
+    assert "$17.87 a student" in run("choose", "funding", "--epsilon", 0.1)[1]
+    assert "best epsilon is 2." in run("choose", "frontier", "--group", "all:10:1:2", "--loss-scale", 1)[1]
+    assert "at most 73.1 times in 100" in run("choose", "odds", "--epsilon", 1)[1]
+    assert "epsilon = 1.099" in run("survey", "design", "--people", 30)[1]
+    (tmp_path / "true.csv").write_text("a\n" + "yes\n" * 500)
+    assert run("survey", "randomize", tmp_path / "true.csv", "--column", "a", "-o", tmp_path / "said.csv")[0] == 0
+    assert "of 500 said yes" in run("survey", "estimate", tmp_path / "said.csv", "--column", "a")[1]
+    assert "optimised" in run("matrix", "range(age)", "--domain", "age=20", "--rho", 1)[1]

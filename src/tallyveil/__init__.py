@@ -10,15 +10,18 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.audit import audit
     from tallyveil.pipeline.budget import budget
     from tallyveil.pipeline.check import check
+    from tallyveil.pipeline.choose import choose
     from tallyveil.pipeline.compare import compare
     from tallyveil.pipeline.demo import demo
     from tallyveil.pipeline.districts import districts
     from tallyveil.pipeline.evaluate import evaluate
     from tallyveil.pipeline.export import export
     from tallyveil.pipeline.import_census import import_census
+    from tallyveil.pipeline.matrix import matrix
     from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.protect import protect
     from tallyveil.pipeline.release import release
+    from tallyveil.pipeline.survey import survey
     from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
 
@@ -29,15 +32,18 @@ __all__ = [
     "audit",
     "budget",
     "check",
+    "choose",
     "compare",
     "demo",
     "districts",
     "evaluate",
     "export",
     "import_census",
+    "matrix",
     "plan",
     "protect",
     "release",
+    "survey",
     "synth",
     "tabulate",
 ]

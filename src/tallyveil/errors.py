@@ -15,6 +15,12 @@ def refuse_any(faults: Mapping[str, object]) -> None:
             raise InputError(message)
 
 
+def require_positive(**amounts: float) -> None:
+    for name, amount in amounts.items():
+        if not 1e-30 <= amount <= 1e30:
+            raise InputError(f"The {name.replace('_', ' ')} is {amount:g}, and must be above 0 (from 1e-30 to 1e30).")
+
+
 def suggestion(given: object, known: Iterable[object]) -> str:
     """The nearest known name, as a sentence to end a message with."""
     names = {str(name).casefold(): str(name) for name in known}

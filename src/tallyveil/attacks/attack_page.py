@@ -100,6 +100,10 @@ class Findings:
 
 def fit_in_words(found: Reconstruction, missed: int) -> str:
     cells = found.equations.published.cells
+    if not missed and not found.contradictory.any() and not found.draws[0].fits.all():
+        return (
+            "Time ran out before any records were found that fit every figure, so the tables may contradict each other."
+        )
     fit = f"all but {missed:,} of the {cells:,}" if missed else f"all {cells:,}"
     clash = " Where the tables contradict each other it is only a best fit." * bool(found.contradictory.any())
     return f"A reconstruction of {found.records.sum():,} records fits {fit} published cells.{clash}"

@@ -71,7 +71,7 @@ class AuditFindings:
             yield f"{self.count(EXPOSED):,} of {examined:,} hidden or inexact cells can be worked out exactly.{unknown}"
         if published.cells and not self.found.contradictory.all():
             yield fit_in_words(self.found, self.missed)
-            yield f"{self.certain['count'].sum():,} of its records are in every solution."
+            yield f"{self.certain['count'].sum():,} records are proved to be in every solution."
             if published.study.tree.leaves > 1 or not self.solutions:
                 yield variability_in_words(published, self.variability)
             if self.solutions and self.solutions[0]:

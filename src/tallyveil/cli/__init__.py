@@ -12,15 +12,18 @@ from tallyveil.cli import (
     audit,
     budget,
     check,
+    choose,
     compare,
     demo,
     districts,
     evaluate,
     export,
     import_census,
+    matrix,
     plan,
     protect,
     release,
+    survey,
     synth,
     tabulate,
 )
@@ -41,11 +44,14 @@ for command in (
     audit.audit,
     protect.protect,
     compare.compare,
+    matrix.matrix,
     synth.synth,
 ):
     app.command()(command)
 app.command("import")(import_census.import_census)
 app.command()(export.export)
+app.add_typer(choose.app, name="choose")
+app.add_typer(survey.app, name="survey")
 
 
 def _print_version(wanted: bool) -> None:

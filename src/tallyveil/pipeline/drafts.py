@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import tomli_w
 
 from tallyveil.errors import InputError
+from tallyveil.report.files import full_disk_as_os_error
 from tallyveil.study.settings import STUDY_FORMAT
 
 
@@ -34,6 +36,16 @@ def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
         for path in folder.iterdir() if existed else [folder]:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise
+
+
+@contextmanager
+def published_whole(folder: Path, *, private: bool) -> Iterator[Path]:
+    """A folder to fill, which takes this name by one rename. Its parent is room for scratch files."""
+    with TemporaryDirectory(dir=folder.parent) as scratch, full_disk_as_os_error():
+        staging = Path(scratch) / folder.name
+        staging.mkdir(mode=0o700 if private else 0o777)
+        yield staging
+        staging.rename(folder)
 
 
 def write_draft(path: Path, settings: Mapping[str, Any], *notes: str) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tallyveil.errors import InputError
 from tallyveil.pipeline.drafts import new_folder
-from tallyveil.pipeline.layout import PROTECTION, STATEMENT
+from tallyveil.pipeline.layout import MATRIX, PROTECTION, STATEMENT
 
 
 def is_for_publication(folder: Path) -> bool:
-    return (folder / STATEMENT).is_file() or (folder / PROTECTION).is_file()
+    return any((folder / name).is_file() for name in (STATEMENT, PROTECTION, MATRIX))
 
 
 def refuse_inside_a_release(out: str | PathLike[str]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from tallyveil.assess.roles import roles_of
 from tallyveil.attacks.people import People, people_in
 from tallyveil.errors import InputError
 from tallyveil.pipeline.attack import listed, read_truth
-from tallyveil.pipeline.drafts import new_folder, write_draft
+from tallyveil.pipeline.drafts import new_folder, published_whole, write_draft
 from tallyveil.pipeline.layout import (
     AREAS,
     LAYOUT,
@@ -38,7 +38,6 @@ from tallyveil.progress import progress_bar
 from tallyveil.protection.methods import method_named
 from tallyveil.protection.request import Protected, Request
 from tallyveil.records.read import read_labelled
-from tallyveil.report.files import full_disk_as_os_error
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import Study, load_study
@@ -153,14 +152,10 @@ def lasting_key(path: Path) -> bytes:
 
 
 def _write(folder: Path, protected: Protected, about: dict[str, Any]) -> None:
-    """The folder appears whole, by one rename."""
-    with TemporaryDirectory(dir=folder.parent) as scratch, full_disk_as_os_error():
-        staging = Path(scratch) / folder.name
-        staging.mkdir(mode=0o700 if about["notice"] else 0o777)
+    with published_whole(folder, private=bool(about["notice"])) as staging:
         labels = {"notice": about["notice"]} if about["notice"] else {}
-        write_in_pieces(staging / TABLES, rows_of(protected.published), labels, Path(scratch))
+        write_in_pieces(staging / TABLES, rows_of(protected.published), labels, staging.parent)
         settings, areas = layout_of(protected.published.study, AREAS)
         write_draft(staging / LAYOUT, settings, f"What the columns of {TABLES} mean.")
         areas.write_parquet(staging / AREAS)
         (staging / PROTECTION).write_text(json.dumps(about, indent=2), encoding="utf-8")
-        staging.rename(folder)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from tallyveil.errors import InputError
 from tallyveil.privacy.noise import Noise
 from tallyveil.study.settings import PrivacySettings
@@ -65,6 +67,19 @@ class Budget:
             "epsilon": float(self.amount) if pure else epsilon_for(self.amount, self.delta),
             "delta": 0.0 if pure else float(self.delta),
         }
+
+
+def budget_of(**given: float | str | None) -> Budget:
+    """From options that are named as the keys of `[privacy]`."""
+    if given.get("epsilon") is None and given.get("rho") is None:
+        raise InputError("Give a budget: either rho or epsilon.")
+    try:
+        return Budget.declared(PrivacySettings.model_validate({k: v for k, v in given.items() if v is not None}))
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise InputError(
+            f"{''.join(map(str, detail['loc'])) or 'The budget'}: {detail['msg'].removeprefix('Value error, ')}."
+        ) from None
 
 
 def compose(budgets: Sequence[Budget]) -> Budget:

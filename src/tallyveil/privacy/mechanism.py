@@ -1,5 +1,6 @@
 """The only place where true counts and noise meet."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -7,9 +8,21 @@ import numpy as np
 from tallyveil.arrays import Floats, Histograms, Ints
 from tallyveil.privacy.allocation import Allocation
 from tallyveil.privacy.bulk import NO_NOISE, BulkSampler
+from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import Randomness
 from tallyveil.study.queries import Counts, Queries
 from tallyveil.study.schema import Schema
+
+
+def with_noise(answers: Sequence[Ints], noises: Sequence[Noise], key: bytes) -> list[Ints]:
+    """Each array of whole numbers, as [..., area], plus its own kind of noise. The key must measure nothing else."""
+    sampler, noisy, first = BulkSampler(noises, Randomness(key)), [], 0
+    for number, own in enumerate(answers):
+        areas = own.shape[-1]
+        queries, choice = first + np.arange(own.size // areas), np.full((1, areas), number)
+        noisy.append(own + sampler.draw(range(areas), queries, np.zeros_like(queries), choice).reshape(own.shape))
+        first += len(queries)
+    return noisy
 
 
 class NoisyMeasurements:

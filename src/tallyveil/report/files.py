@@ -24,17 +24,26 @@ def full_disk_as_os_error() -> Iterator[None]:
         raise OSError(str(error)) from None
 
 
-def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
-    """CSV, gzipped CSV or Parquet, as the name says."""
-    name = path.name.lower()
-    if not name.endswith((".csv", ".csv.gz", ".parquet")):
+def require_writable(path: Path) -> None:
+    """As a new table. This lets a command fail before it spends anything."""
+    _opened(path, "xb").close()
+    path.unlink()
+
+
+def _opened(path: Path, mode: str) -> IO[bytes]:
+    if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"{path}: the name must end in .csv, .csv.gz or .parquet.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("wb")
+        return path.open(mode)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
-    with file:
+
+
+def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
+    """CSV, gzipped CSV or Parquet, as the name says."""
+    name = path.name.lower()
+    with _opened(path, "wb") as file:
         if confidential:
             path.chmod(0o600)
         if name.endswith(".parquet"):

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Ints
+from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import InputError, suggestion
 from tallyveil.study.codes import CodeIndex
 from tallyveil.study.schema import Schema
@@ -125,6 +125,15 @@ class Sheet:
         values = numbers.to_numpy()
         self.refuse(values < 0, lambda row: f"{column} is {values[row]}, and cannot be negative.")
         self.refuse(values > MAX_COUNT, lambda row: f"{column} is {values[row]}. The limit is {MAX_COUNT:,}.")
+        return values
+
+    def amounts(self, column: str, *, signed: bool = False) -> Floats:
+        text = self.filled(column)
+        values = text.cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
+        self.refuse(
+            ~(abs(values) <= 1e15), lambda row: f'{column} is "{text[row]}", which is not a number in plain digits.'
+        )
+        self.refuse((values < 0) & (not signed), lambda row: f"{column} is {text[row]}, and cannot be negative.")
         return values
 
     def values(self, column: str, declared: Sequence[str | int]) -> Ints:

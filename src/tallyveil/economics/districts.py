@@ -1,0 +1,76 @@
+"""Files of school districts, and of what states spend for each pupil."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Floats
+from tallyveil.errors import InputError
+from tallyveil.study.reader import TableSource, read_headings, read_table
+from tallyveil.study.sheet import loosely
+
+# Our names, and those of the Census Bureau's Small Area Income and Poverty Estimates.
+SAIPE = {
+    "state": "State Postal Code",
+    "name": "Name",
+    "children": "Estimated Population 5-17",
+    "eligible": "Estimated number of relevant children 5 to 17 years old in poverty who are related to the householder",
+}
+
+
+class Districts(NamedTuple):
+    labels: pl.DataFrame
+    eligible: Floats
+    children: Floats
+    spending: Floats | None
+    notes: list[str]
+
+
+def read_districts(source: TableSource, by_state: "TableSource | None", year: int | None) -> Districts:
+    headings = read_headings(source, [*SAIPE, *SAIPE.values(), "spending"], "districts")
+    names = SAIPE if "ESTIMATED_POPULATION_5_17" in headings else {name: name for name in SAIPE}
+    has_state = by_state is not None or names is SAIPE or "STATE" in headings
+    has_spending = by_state is None and "SPENDING" in headings
+    labels = ["state"] * has_state + ["name"]
+    sheet = read_table(
+        source, [names[name] for name in (*labels, "eligible", "children")] + ["spending"] * has_spending, "districts"
+    )
+    if sheet.frame.is_empty():
+        raise InputError(f"{sheet.name} lists no districts.")
+    sheet.refuse(sheet.holds(_is_total(names["name"])), lambda _: "this is a total, not a district. Remove it.")
+    spending, notes = sheet.amounts("spending") if has_spending else None, []
+    if by_state is not None:
+        states, rates = sheet.filled(names["state"]).str.to_uppercase(), _spending(by_state, year)
+        is_known = states.is_in(list(rates)).to_numpy()
+        if not is_known.any():
+            raise InputError(f'The file of spending has no state "{states[0]}", nor any other of {sheet.name}.')
+        if not is_known.all():
+            missing = ", ".join(states.filter(~is_known).unique(maintain_order=True))
+            notes.append(
+                f"The file of spending lacks {missing}, so {(~is_known).sum():,} of the districts are left out."
+            )
+        sheet, spending = sheet.filter(is_known), np.array([rates[state] for state in states.filter(is_known)])
+    eligible, children = (sheet.whole_numbers(names[name]).astype(float) for name in ("eligible", "children"))
+    if not children.any() or not eligible.any():
+        raise InputError(f"{sheet.name} counts no eligible children.")
+    return Districts(
+        pl.DataFrame({name: sheet.filled(names[name]) for name in labels}), eligible, children, spending, notes
+    )
+
+
+def _is_total(column: str) -> pl.Expr:
+    return loosely(pl.col(column)).is_in(["total", "totals", "all"])
+
+
+def _spending(source: TableSource, year: int | None) -> dict[str, float]:
+    headings = read_headings(source, ["state", "spending", "year", "USPS", "CURRENT_PER_PUPIL"], "spending")
+    state, amount = ("USPS", "CURRENT_PER_PUPIL") if "CURRENT_PER_PUPIL" in headings else ("state", "spending")
+    sheet = read_table(source, [state, amount, *["year"] * (year is not None or "YEAR" in headings)], "spending")
+    if "year" in sheet.frame:
+        years = sheet.whole_numbers("year")
+        if (year is None and len(set(years)) > 1) or (year is not None and year not in years):
+            raise InputError(f"{sheet.name} is for {', '.join(map(str, np.unique(years)))}. Choose one with --year.")
+        sheet = sheet.filter((years == year) | (year is None))
+    sheet = sheet.with_columns([pl.col(state).str.to_uppercase()])
+    return dict(zip(sheet.unique(state), sheet.amounts(amount).tolist(), strict=True))

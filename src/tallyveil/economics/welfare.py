@@ -1,0 +1,103 @@
+"""The epsilon at which a little more privacy loss costs society just what the added accuracy is worth."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tallyveil.economics.frontier import Frontier, Simulated
+
+GRID, RESAMPLES = 120, 40
+
+
+class Group(NamedTuple):
+    """People with like preferences."""
+
+    name: str
+    people: float
+    privacy: float  # what one unit of epsilon costs each of them, in money
+    accuracy: float  # the weight that each gives to squared error
+
+
+@dataclass(frozen=True)
+class Society:
+    """Its loss is K epsilon + B (squared error) / D, where K and B are sums over people.
+
+    D is the size of error whose harm equals its face value. Without it the answer would depend on the unit of money.
+    """
+
+    groups: Sequence[Group]
+    loss_scale: float
+    privacy_factor: float = 1.0
+    compounding: bool = False  # the cost of privacy goes as e^epsilon - 1, of which epsilon is the first term
+
+    @property
+    def privacy(self) -> float:
+        return self.privacy_factor * sum(group.people * group.privacy for group in self.groups)
+
+    @property
+    def accuracy(self) -> float:
+        return sum(group.people * group.accuracy for group in self.groups) / self.loss_scale
+
+    def loss(self, frontier: Frontier, epsilon: float) -> float:
+        exposure = math.expm1(epsilon) if self.compounding else epsilon
+        return self.privacy * exposure - self.accuracy * frontier.accuracy(epsilon)
+
+    def marginal_cost(self, epsilon: float) -> float:
+        return self.privacy * (math.exp(epsilon) if self.compounding else 1)
+
+
+def optimum(society: Society, frontier: Frontier) -> float:
+    """A grid finds the best region, since a simulated frontier need not be concave. The margins then meet in it."""
+    from scipy.optimize import brentq
+
+    def net_gain(epsilon: float) -> float:
+        return society.accuracy * frontier.slope(epsilon) - society.marginal_cost(epsilon)
+
+    grid = np.geomspace(*frontier.span, GRID).tolist()
+    if not society.privacy:
+        return float(grid[-1])
+    best = int(np.argmin([society.loss(frontier, epsilon) for epsilon in grid]))
+    low, high = grid[max(best - 1, 0)], grid[min(best + 1, GRID - 1)]
+    return float(brentq(net_gain, low, high, xtol=1e-14) if net_gain(low) > 0 > net_gain(high) else grid[best])
+
+
+def decision(society: Society, frontier: Frontier, proposed: float | None) -> dict[str, Any]:
+    """The optimum and how it moves with the assumptions, and the value of privacy that would make `proposed` best."""
+    best = optimum(society, frontier)
+    epsilon, people = proposed or best, sum(group.people for group in society.groups)
+    implied = society.accuracy * frontier.slope(epsilon) / society.marginal_cost(epsilon) if society.privacy else None
+    others = {
+        "privacy is worth ten times as much": replace(society, privacy_factor=10),
+        "privacy is worth a tenth as much": replace(society, privacy_factor=0.1),
+        "the loss scale is 1,000 times as large": replace(society, loss_scale=1000 * society.loss_scale),
+        "the loss scale is a hundredth as large": replace(society, loss_scale=society.loss_scale / 100),
+        "the cost of privacy goes as e^epsilon - 1": replace(society, compounding=True),
+    }
+    rng = np.random.default_rng(0)
+    again = (
+        [optimum(society, frontier.resampled(rng)) for _ in range(RESAMPLES)] if isinstance(frontier, Simulated) else []
+    )
+    return {
+        "epsilon": epsilon,
+        "optimum": best,
+        "optimum_standard_error": float(np.std(again, ddof=1)) if again else None,
+        "at_end_of_range": best in frontier.span,
+        "accuracy": frontier.accuracy(epsilon),
+        "marginal_rate_of_transformation": frontier.slope(epsilon),
+        "willingness_to_accept": society.marginal_cost(epsilon) / society.accuracy,
+        "implied_privacy_value": None if implied is None else implied * society.privacy / people,
+        "if": {words: optimum(other, frontier) for words, other in others.items()},
+        "groups": [_stake(replace(society, groups=[group]), frontier, epsilon) for group in society.groups],
+    }
+
+
+def _stake(alone: Society, frontier: Frontier, epsilon: float) -> dict[str, Any]:
+    (group,) = alone.groups
+    return {
+        "name": group.name,
+        "would_choose": optimum(alone, frontier),
+        "loss_each": alone.loss(frontier, epsilon) / group.people,
+    }

@@ -1,0 +1,234 @@
+"""The matrix mechanism: the error of each strategy for a workload, and a release by one of them."""
+
+import json
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil import __version__
+from tallyveil.arrays import Floats
+from tallyveil.errors import InputError, refuse_any
+from tallyveil.linear.optimiser import optimised
+from tallyveil.linear.strategies import Strategy, identity, size_of, tree
+from tallyveil.linear.workload import MOST_QUERIES, Workload, given_workload, parse_workload
+from tallyveil.pipeline.drafts import new_folder, published_whole
+from tallyveil.pipeline.layout import ANSWERS, ANSWERS_FORMAT, MATRIX, PUBLIC, SIMULATION, SIMULATION_NOTICE
+from tallyveil.privacy.accounting import Budget, budget_of, compose
+from tallyveil.privacy.allocation import MAX_VARIANCE
+from tallyveil.privacy.ledger import Charge, Ledger
+from tallyveil.privacy.mechanism import with_noise
+from tallyveil.privacy.randomness import fresh_key, simulation_key
+from tallyveil.records.identity import marks
+from tallyveil.records.read import read_records
+from tallyveil.report.files import write_table
+from tallyveil.study.document import StudySource, open_document
+from tallyveil.study.header import Likely
+from tallyveil.study.reader import TableSource, read_batches, read_table
+from tallyveil.study.references import require_among
+from tallyveil.study.schema import Schema
+from tallyveil.study.study import Study, load_study, read_settings
+
+STRATEGIES = ("identity", "tree", "optimised")
+
+
+def matrix(
+    workload: str | Sequence[str] = (),
+    *,
+    study: StudySource | None = None,
+    domain: Mapping[str, int] | None = None,
+    given: "TableSource | Floats | None" = None,
+    epsilon: float | None = None,
+    rho: float | None = None,
+    delta: float | None = None,
+    neighbours: str | None = None,
+    out: str | PathLike[str] | None = None,
+    strategy: str = "optimised",
+    area: str | None = None,
+    seed: int | None = None,
+    again: bool = False,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    ledger: str | PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Each strategy's expected error. With `out`, also release the workload from the study's records.
+
+    `workload` names tables, which may use prefix(NAME) and range(NAME), over a `study` or a `domain` of sizes.
+    Or it is `given` as a matrix, with a column for each cell. The budget is the study's unless one is given.
+    """
+    names = [name.strip() for name in (workload.split(",") if isinstance(workload, str) else workload) if name.strip()]
+    require_among(strategy, list(STRATEGIES), "a strategy")
+    refuse_any(
+        {
+            "Give either the names of a workload, or a matrix.": bool(names) == (given is not None),
+            "Give either a study or a domain.": study is not None if domain else study is None and given is None,
+            "A release needs a study.": out is not None and study is None,
+            "An area, a seed and --again go with a release, to a folder.": out is None
+            and (area or seed is not None or again),
+        }
+    )
+    sizes = {name: {"from": 0, "to": size - 1} for name, size in (domain or {"cell": 1}).items()}
+    settings, schema = read_settings(open_document(study or {"areas": {"levels": ["(area)"]}, "attributes": sizes}))
+    wanted = parse_workload(schema, names) if given is None else _given(given, schema if study or domain else None)
+    has_own = study is not None and (epsilon, rho, delta, neighbours) == (None,) * 4
+    usual = settings.privacy.neighbours if study else "add-remove"
+    budget = (
+        Budget.declared(settings.privacy)
+        if has_own
+        else budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=neighbours or usual)
+    )
+    power = 1 if budget.unit == "epsilon" else 2
+    strategies = {"identity": identity(wanted.shape), "tree": tree(wanted.shape), "optimised": optimised(wanted, power)}
+    result = {
+        **budget.guarantee(),
+        "cells": math.prod(wanted.shape),
+        "queries": wanted.queries,
+        "sensitivity": wanted.sensitivity(power) ** (1 / power),
+        "strategies": {
+            "direct": _direct(wanted, budget),
+            **{name: _figures(own, wanted, budget) for name, own in strategies.items()},
+        },
+    }
+    if out is None or study is None:
+        return result
+    about = {
+        "format": ANSWERS_FORMAT,
+        "version": __version__,
+        "title": settings.title,
+        "strategy": strategy,
+        "area": area,
+        **result,
+    }
+    try:
+        with new_folder(out) as folder:
+            release = _Release(load_study(study, areas), wanted, strategies[strategy], budget, area)
+            return release.run(folder, about, records, seed, Ledger(ledger), again=again)
+    except InputError as error:
+        raise InputError(
+            f"{error}"
+            if "budget was spent" in str(error)
+            else f"{error}\nNothing was released and no budget was spent."
+        ) from None
+
+
+def _given(source: "TableSource | Floats", schema: Schema | None) -> Workload:
+    """The first column names the queries, and the others are the cells in order."""
+    if isinstance(source, np.ndarray):
+        weights, names = np.atleast_2d(source).astype(float), pl.Series("query", np.arange(len(np.atleast_2d(source))))
+        refuse_any(
+            {"The matrix must have two axes, and finite weights.": weights.ndim != 2 or not np.isfinite(weights).all()}
+        )
+    else:
+        cells = [
+            name
+            for name in next(read_batches(source, Likely(["query"]), "matrix")).headings
+            if name and name.casefold() != "query"
+        ]
+        sheet = read_table(source, ["query", *cells], "matrix")
+        weights, names = (
+            np.array([sheet.amounts(name, signed=True) for name in cells]).reshape(len(cells), len(sheet.lines)).T,
+            sheet.unique("query"),
+        )
+    if schema and weights.shape[1] != schema.size:
+        raise InputError(f"The matrix has {weights.shape[1]:,} columns, and there are {schema.size:,} cells.")
+    return given_workload(weights, names)
+
+
+def _direct(workload: Workload, budget: Budget) -> dict[str, Any]:
+    """Continuous noise on each query itself, with nothing fitted. It is only a yardstick."""
+    power = 1 if budget.unit == "epsilon" else 2
+    unit, moves = workload.sensitivity(power) ** (1 / power), 2 if budget.neighbours == "replace" else 1
+    spread = math.sqrt(2) * moves / budget.amount if power == 1 else math.sqrt(moves / (2 * budget.amount))
+    return {"sensitivity": unit, "size": workload.queries * unit**2, "unit_rmse": unit, "rmse": unit * spread}
+
+
+def _figures(strategy: Strategy, workload: Workload, budget: Budget) -> dict[str, Any]:
+    power, parts = 1 if budget.unit == "epsilon" else 2, strategy.parts
+    size, error = (
+        size_of(strategy, workload, power),
+        strategy.squared_error(workload, [part.noise(budget).variance for part in parts]),
+    )
+    return {
+        "sensitivity": sum(part.sensitivity(power) for part in parts) ** (1 / power),
+        "size": size,
+        "unit_rmse": math.sqrt(size / workload.queries),
+        "rmse": math.sqrt(error / workload.queries),
+    }
+
+
+class _Release:
+    """All that can fail on public grounds fails here, before the charge."""
+
+    def __init__(self, study: Study, workload: Workload, strategy: Strategy, budget: Budget, area: str | None) -> None:
+        self._study, self._workload, self._strategy, self._budget = study, workload, strategy, budget
+        if area is not None:
+            require_among(area, study.settings.areas.levels + study.settings.areas.overlays, "a level or an overlay")
+        self._members, self._noises = (
+            study.members(area or study.tree.levels[0]),
+            [part.noise(budget) for part in strategy.parts],
+        )
+        measured = sum(math.prod(map(len, part.matrices)) for part in strategy.parts)
+        labels = pl.concat([term.labels() for term in workload.terms], how="diagonal")
+        refuse_any(
+            {
+                f"A release can have up to {MOST_QUERIES:,} cells or answers in all its areas.": self._members.shape[0]
+                * max(workload.queries, study.schema.size, measured)
+                > MOST_QUERIES,
+                f"There is no {area} to release for.": not self._members.shape[0],
+                "The budget is too small to measure anything. Raise it.": any(
+                    n.variance > MAX_VARIANCE for n in self._noises
+                ),
+                "No attribute or area can be called estimate or standard_error.": {"estimate", "standard_error"}
+                & {*labels.columns, area},
+            }
+        )
+        self._labels = (
+            study.area_names(area).alias(area).to_frame().join(labels, how="cross", maintain_order="left_right")
+            if area
+            else labels
+        )
+
+    def run(
+        self,
+        folder: Path,
+        about: dict[str, Any],
+        source: "TableSource | None",
+        seed: int | None,
+        ledger: Ledger,
+        *,
+        again: bool,
+    ) -> dict[str, Any]:
+        records, strategy, variances = (
+            read_records(self._study, source),
+            self._strategy,
+            [noise.variance for noise in self._noises],
+        )
+        counts = (self._members @ records.truth).toarray().T.reshape(*self._workload.shape, -1)
+        charge = Charge(uuid.uuid4().hex, f"to {folder.resolve()}", self._budget)
+        charges = ledger.charge(marks(self._study, records), charge, again=again) if seed is None else []
+        key = fresh_key() if seed is None else simulation_key(seed)
+        noisy = with_noise([part.answer(counts) for part in strategy.parts], self._noises, key)
+        errors = np.sqrt(np.maximum(strategy.query_variances(self._workload, variances), 0))
+        estimates = self._workload.answers(strategy.fit(noisy, variances))
+        table = self._labels.with_columns(
+            estimate=estimates.T.ravel(), standard_error=np.tile(errors, counts.shape[-1])
+        )
+        notice = None if seed is None else SIMULATION_NOTICE
+        about = {
+            **about,
+            "notice": notice,
+            "all_releases": compose([each.budget for each in charges]).guarantee() if charges else None,
+        }
+        with published_whole(result := folder / (SIMULATION if notice else PUBLIC), private=bool(notice)) as staging:
+            write_table(
+                table.with_columns(notice=pl.lit(notice)) if notice else table,
+                staging / ANSWERS,
+                confidential=bool(notice),
+            )
+            (staging / MATRIX).write_text(json.dumps(about, indent=2), encoding="utf-8")
+        return {**about, "answers": str(result / ANSWERS)}

@@ -1,0 +1,181 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.stats import norm
+
+import tallyveil
+from tallyveil import InputError
+from tallyveil.economics.frontier import Gaussian, Geometric, Laplace, Simulated, randomized_response
+from tallyveil.privacy.accounting import budget_of
+from tallyveil.privacy.mechanism import with_noise
+from tallyveil.privacy.randomness import simulation_key
+from tallyveil.privacy.survey import Design
+
+
+def funding(**options):
+    return tallyveil.choose("funding", **options)
+
+
+def test_the_title_one_optimum_follows_from_the_papers_constants():
+    assert (round(funding(eta=1)["epsilon"], 3), round(funding(eta=1)["rmse"])) == (2.528, 2502)
+    assert (round(funding(eta=0.15)["epsilon"], 4), round(funding(eta=0.15)["rmse"], 2)) == (4.7572, 1329.47)
+    assert funding()["marginal_rate_of_transformation"] == pytest.approx(funding()["willingness_to_accept"])
+
+
+@pytest.mark.parametrize(("epsilon", "rmse", "each"), [(2.52, 2510, 0.71), (4.74, 1334, 0.38), (0.1, 63246, 17.87)])
+def test_the_cost_at_a_given_epsilon(epsilon, rmse, each):
+    result = funding(epsilon=epsilon)
+    assert (round(result["rmse"]), round(result["per_student"], 2)) == (rmse, each)
+    assert funding(privacy_value=result["implied_privacy_value"])["epsilon"] == pytest.approx(epsilon)
+
+
+def test_the_optimum_moves_with_the_assumptions():
+    assert [round(funding(loss_scale=scale)["epsilon"], 3) for scale in (0.01, 1000)] == [11.732, 0.253]
+    assert [round(funding(eta=eta, noise="geometric")["epsilon"], 2) for eta in (1, 0.15)] == [2.44, 4.06]
+    assert [round(funding(eta=eta)["if"]["the cost of privacy goes as e^epsilon - 1"], 2) for eta in (1, 0.15)] == [
+        1.52,
+        2.25,
+    ]
+    assert round(funding()["epsilon"] / funding()["if"]["privacy is worth ten times as much"], 2) == 2.15
+
+
+def test_groups_add_up_and_each_has_its_own_wish():
+    groups = [("patients", 100, 8, 0), ("planners", 10, 0, 5), ("others", 200, 1, 1)]
+    result = tallyveil.choose("frontier", groups=groups, loss_scale=2, queries=30, sensitivity=3)
+    best = minimize_scalar(lambda e: 1000 * e + 250 * 2 * 30 * 9 / e**2 / 2, bounds=(0.1, 50)).x
+    assert result["epsilon"] == pytest.approx(best, rel=1e-4)
+    assert [group["would_choose"] for group in result["groups"]] == pytest.approx([1e-6, 200, 540 ** (1 / 3)])
+
+
+@pytest.mark.parametrize("frontier", [Laplace(7), Geometric(7, 2), Gaussian(7), randomized_response(100)])
+@pytest.mark.parametrize("epsilon", [0.1, 1, 6])
+def test_the_slope_is_that_of_the_curve(frontier, epsilon):
+    step = (frontier.accuracy(epsilon * 1.001) - frontier.accuracy(epsilon * 0.999)) / (0.002 * epsilon)
+    assert frontier.slope(epsilon) == pytest.approx(step, rel=1e-4)
+
+
+def test_each_frontier_agrees_with_its_mechanism():
+    def loss(**budget):
+        (noisy,) = with_noise(
+            [np.zeros((100_000, 1), np.int64)],
+            [budget_of(neighbours="add-remove", **budget).noise()],
+            simulation_key(1),
+        )
+        return (noisy**2).mean()
+
+    assert loss(epsilon=1.5) == pytest.approx(-Geometric(1).accuracy(1.5), rel=0.03)
+    assert loss(epsilon=0.01) == pytest.approx(
+        -Laplace(1).accuracy(0.01), rel=0.03
+    )  # fine steps are all but continuous
+    assert loss(epsilon=1.5, delta=1e-10) == pytest.approx(-Gaussian(1).accuracy(1.5), rel=0.03)
+    coins, truth = Design(Fraction(1, 2)), np.tile(np.arange(100) < 30, 4000)
+    shares = coins.randomize(truth, simulation_key(1)).reshape(-1, 100).mean(axis=1)
+    assert np.mean([(coins.estimate(share) - 0.3) ** 2 for share in shares]) == pytest.approx(0.0075, rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("truth", "epsilon", "accuracy"),
+    [("0.1", 0.20067, -0.2475), ("0.5", 1.09861, -0.0075), ("0.9", 2.94444, -0.000586)],
+)
+def test_the_frontier_of_randomized_response(truth, epsilon, accuracy):
+    assert round(Design(Fraction(truth)).epsilon, 5) == epsilon
+    assert randomized_response(100).accuracy(epsilon) == pytest.approx(accuracy, rel=1e-3)
+
+
+def test_its_slope_and_bend_at_two_coins():
+    slope, at = randomized_response(100).slope, math.log(3)
+    assert (slope(at), (slope(at + 1e-5) - slope(at - 1e-5)) / 2e-5) == pytest.approx((0.015, -0.04125))
+
+
+def test_a_simulated_frontier_follows_its_runs():
+    epsilons = np.geomspace(0.1, 10, 7)
+    frontier = Simulated(epsilons, np.outer(14 / epsilons**2, [0.5, 1.5]))
+    assert (frontier.accuracy(0.7), frontier.slope(0.7)) == pytest.approx(
+        (Laplace(7).accuracy(0.7), Laplace(7).slope(0.7))
+    )
+
+
+@pytest.mark.parametrize(("epsilon", "belief"), [(0.1, 52.5), (math.log(3), 75), (2.52, 92.6), (4.74, 99.1)])
+def test_the_bound_on_learning(epsilon, belief):
+    claims = tallyveil.choose("odds", epsilon=epsilon, neighbours="add-remove")["claims"]
+    assert round(claims["whether they are in the data"]["belief"], 1) == belief
+    assert claims["which of two records is theirs"]["belief"] == pytest.approx(100 / (1 + math.exp(-2 * epsilon)))
+
+
+@pytest.mark.parametrize("rho", [0.01, 0.5, 2.56])
+def test_under_zcdp_the_bound_is_above_what_real_mechanisms_allow(rho):
+    (odds,) = tallyveil.choose("odds", rho=rho)["claims"].values()
+    gaussian = 100 * norm.cdf(math.sqrt(2 * rho) / 2)
+    coins = 100 / (1 + math.exp(-math.sqrt(2 * rho)))
+    assert max(gaussian, coins) <= odds["right_guesses"] < max(gaussian, coins) + 6
+    assert (
+        norm.sf(math.log(odds["belief"] / (100 - odds["belief"])), rho, math.sqrt(2 * rho))
+        < odds["belief_passed"] / 100
+    )
+
+
+def test_the_odds_say_what_exact_tables_give_away(example):
+    example.append("study.toml", '[[exact]]\nlevel = "ward"\ntable = "sex"\n')
+    assert "for certain each person's ward and sex" in tallyveil.choose("odds", study=example.folder)["exact"][0]
+
+
+DISTRICTS = pl.DataFrame(
+    {
+        "name": ["=A", "B", "C"],
+        "eligible": [0, 10, 400],
+        "children": [50, 100, 1000],
+        "spending": [1000.0, 1000.0, 2000.5],
+    }
+)
+
+
+def test_a_fixed_pot_moves_money_to_small_districts_and_loses_none(tmp_path):
+    funding(districts=DISTRICTS, formula="fixed-pot", epsilon=0.5, runs=4000, out=tmp_path / "out.csv")
+    table = pl.read_csv(tmp_path / "out.csv")
+    assert table["expected_gain"].sum() == pytest.approx(0, abs=1e-6)
+    assert table["expected_gain"][0] == pytest.approx(1000, rel=0.1)  # the mean of the positive part of the noise
+    assert table["name"][0] == "'=A"
+
+
+def test_a_district_on_the_threshold_loses_half_the_time(tmp_path):
+    result = funding(districts=DISTRICTS, formula="threshold", epsilon=2, runs=4000, out=tmp_path / "out.csv")
+    on_it = pl.read_csv(tmp_path / "out.csv").row(1, named=True)
+    assert (on_it["chance_of_crossing"], on_it["expected_gain"]) == pytest.approx((0.5, -5000 + 250), rel=0.06)
+    assert result["rmse"] == pytest.approx(result["simulated_rmse"], rel=0.01)
+
+
+def test_a_simulation_on_real_districts_agrees_with_the_formula(reference_data):
+    folder = reference_data / "data" / "title1"
+    files = {"districts": folder / "ussd14.xls", "spending": folder / "state_per_pupil_2013_2016.csv"}
+    result = funding(**files, year=2014)
+    assert result["districts"] == 13_486
+    assert "lacks PR" in result["notes"][0]
+    assert (
+        abs(result["simulated_rmse"] - result["rmse"])
+        < 3 * result["simulated_rmse_standard_error"]
+        < 0.005 * result["rmse"]
+    )
+    assert funding(**files, year=2014, formula="fixed-pot", runs=20)["epsilon"] == pytest.approx(
+        result["epsilon"], rel=0.03
+    )
+    with pytest.raises(InputError, match="Choose one with --year"):
+        funding(**files)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"eta": 0}, "above 0"),
+        ({"epsilon": float("nan")}, "epsilon must be from"),
+        ({"formula": "fixed-pot"}, "need a file of districts"),
+        ({"districts": DISTRICTS.with_columns(spending=pl.lit("$5"))}, "not a number"),
+        ({"districts": DISTRICTS.with_columns(name=pl.Series(["A", "B", "Total"]))}, "row 3: this is a total"),
+    ],
+)
+def test_bad_input_is_refused(options, said):
+    with pytest.raises(InputError, match=said):
+        funding(**options)
