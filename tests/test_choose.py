@@ -179,3 +179,34 @@ def test_a_simulation_on_real_districts_agrees_with_the_formula(reference_data):
 def test_bad_input_is_refused(options, said):
     with pytest.raises(InputError, match=said):
         funding(**options)
+
+
+def test_a_brief_sets_options_side_by_side(example):
+    result = tallyveil.choose(
+        example.folder, out=example.out, epsilons=[1, 30, 3000], area="ward", per_head=10, funded={"sex": "male"}
+    )
+    worst, _, best = result["options"]
+    assert [option["epsilon"] for option in result["options"]] == pytest.approx([1, 30, 3000])
+    assert worst["money_moved"] > 50 > best["money_moved"] == 0
+    assert worst["right_guesses"] < 60 < 99 < best["right_guesses"]
+    assert best["everyone_confirmed_rate"] == result["unprotected"]["everyone_confirmed_rate"]
+    assert (
+        result["welfare"]["optimum"]
+        == 1
+        < 30
+        < tallyveil.choose(
+            example.folder, out=example.out / "cheap", epsilons=[1, 30, 3000], groups=[("all", 100, 1e-9, 1)]
+        )["welfare"]["optimum"]
+    )
+    assert "Confidential" in (example.out / "brief.html").read_text()
+
+
+def test_with_a_stand_in_the_records_are_never_opened(example, tmp_path):
+    with pytest.raises(InputError, match="The stand-in is the confidential records"):
+        tallyveil.choose(example.folder, out=example.out, stand_in=example.folder / "records.csv")
+    (example.folder / "records.csv").rename(tmp_path / "public.csv")
+    tallyveil.choose(example.folder, out=example.out, stand_in="synthetic", runs=2)
+    compared = tallyveil.compare(
+        example.folder, tmp_path / "c", methods="swap", epsilons=[], stand_in=tmp_path / "public.csv"
+    )
+    assert "Confidential" not in (example.out / "brief.html").read_text() + compared.report.read_text()

@@ -74,7 +74,7 @@ def test_a_charge_that_links_two_data_sets_joins_them():
 def test_only_one_of_many_racing_releases_is_the_first():
     def attempt(number):
         try:
-            return len(Ledger().charge(["a"], Charge(str(number), "", BUDGET), again=False))
+            return len(Ledger().charge(["a"], Charge(str(number), "", BUDGET), again=False).charges)
         except tallyveil.InputError as error:
             return str(error)[:34]
 
@@ -155,3 +155,29 @@ def test_the_same_noise_is_never_put_on_changed_input(example, name, old, new, p
         tallyveil.release(example.edit(name, old, new), example.out)
     tallyveil.release(example.edit(name, new, old), example.out)
     assert len(charges()) == 1
+
+
+def test_an_approval_caps_the_total_and_is_cited(example, tmp_path):
+    tallyveil.ledger("approve", example.folder, by="the <board>", note="minute 14", rho=1)
+    first = tallyveil.release(example, example.out)
+    assert "the &lt;board&gt; approved" in first.page.read_text()
+    assert "minute 14" not in first.page.read_text() + str(first.statement)
+    tallyveil.matrix("sex", study=example.folder, out=tmp_path / "second", again=True)
+    with pytest.raises(tallyveil.InputError, match=r"approved rho 1 .* bring it to rho 1\.5"):
+        tallyveil.release(example, tmp_path / "third", again=True)
+    assert tallyveil.ledger("show", example.folder)["total"]["rho"] == 1
+    tallyveil.ledger("approve", example.edit("study.toml", "Two towns", "Renamed").folder, by="the board", rho=1.5)
+    assert tallyveil.release(example, tmp_path / "third", again=True).statement["dataset"]["approval"]["rho"] == 1.5
+
+
+def test_an_approval_of_pure_dp_does_not_cover_zcdp(example):
+    tallyveil.ledger("approve", example.folder, by="the board", epsilon=100)
+    with pytest.raises(tallyveil.InputError, match="approved epsilon 100"):
+        tallyveil.release(example, example.out)
+
+
+def test_a_ledger_of_the_first_format_keeps_its_charges(example, ledger_path):
+    tallyveil.release(example, example.out)
+    with closing(sqlite3.connect(ledger_path)) as database:
+        database.executescript("DROP TABLE approvals; PRAGMA user_version = 1")
+    assert tallyveil.ledger("approve", example.folder, by="the board")["total"]["rho"] == 0.5

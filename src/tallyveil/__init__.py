@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.evaluate import evaluate
     from tallyveil.pipeline.export import export
     from tallyveil.pipeline.import_census import import_census
+    from tallyveil.pipeline.ledger import ledger
     from tallyveil.pipeline.matrix import matrix
     from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.protect import protect
@@ -39,6 +40,7 @@ __all__ = [
     "evaluate",
     "export",
     "import_census",
+    "ledger",
     "matrix",
     "plan",
     "protect",

@@ -19,6 +19,7 @@ from tallyveil.cli import (
     evaluate,
     export,
     import_census,
+    ledger,
     matrix,
     plan,
     protect,
@@ -51,6 +52,7 @@ for command in (
 app.command("import")(import_census.import_census)
 app.command()(export.export)
 app.add_typer(choose.app, name="choose")
+app.add_typer(ledger.app, name="ledger")
 app.add_typer(survey.app, name="survey")
 
 

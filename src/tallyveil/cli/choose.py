@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import tallyveil
 from tallyveil.cli.common import (
@@ -9,20 +10,73 @@ from tallyveil.cli.common import (
     EpsilonOption,
     JsonOption,
     NeighboursOption,
+    OutOption,
     RhoOption,
+    StandInOption,
+    StudyArgument,
+    epsilons_in,
     print_json,
     print_table,
 )
 from tallyveil.errors import InputError
 from tallyveil.report.wording import figure, guarantee_in_words
 
+
+class StudyByDefault(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["study", *args])
+
+
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Find the epsilon at which marginal cost meets marginal benefit."
+    cls=StudyByDefault,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Find the epsilon at which marginal cost meets marginal benefit. `choose STUDY` writes a decision brief.",
 )
 ProposedOption = Annotated[
     float | None, typer.Option(help="Report on this epsilon, and the value of privacy that it implies.")
 ]
 LOSS_SCALE = "The size of error whose harm equals its face value."
+
+
+@app.command("study")
+def brief(
+    study: StudyArgument,
+    out: OutOption,
+    epsilons: Annotated[str, typer.Option(help="Three to five. The default is around the study's own.")] = "",
+    stand_in: StandInOption = None,
+    area: Annotated[str | None, typer.Option(help="The kind of area that money goes to.")] = None,
+    per_head: Annotated[float, typer.Option(help="What it gets for each person counted.")] = 1000,
+    funded: Annotated[
+        list[str] | None, typer.Option(help="Count only these, such as age=0. It can be repeated.")
+    ] = None,
+    group: Annotated[list[str] | None, typer.Option(help="NAME:PEOPLE:PRIVACY:ACCURACY. It can be repeated.")] = None,
+    loss_scale: Annotated[float, typer.Option(help=LOSS_SCALE)] = 1.0,
+    runs: Annotated[int, typer.Option(help="How often to simulate each option.")] = 3,
+    as_json: JsonOption = False,
+) -> None:
+    """A one-page brief: each option's guarantee, attack risk, accuracy and money moved. Nothing is spent."""
+    where: dict[str, list[str]] = {}
+    for name, _, value in (each.partition("=") for each in funded or ()):
+        where.setdefault(name.strip(), []).append(value.strip())
+    result = tallyveil.choose(
+        study,
+        out=out,
+        epsilons=epsilons_in(epsilons),
+        stand_in=stand_in,
+        area=area,
+        per_head=per_head,
+        funded=where,
+        groups=list(map(_group, group or ())),
+        loss_scale=loss_scale,
+        runs=runs,
+        progress=True,
+    )
+    if as_json:
+        print_json(result)
+        return
+    _print_decision(result["welfare"])
+    print(f"The brief{'' if stand_in else ', which is confidential'}:\n{result['report']}")
 
 
 @app.command()

@@ -28,6 +28,7 @@ CoverageOption = Annotated[float, typer.Option(help="The share of people on the 
 ErrorRateOption = Annotated[float, typer.Option(help="The share of that list's entries that are wrong.")]
 ToleranceOption = Annotated[int, typer.Option(help="How many steps of the ordered attribute still count as near.")]
 TimeLimitOption = Annotated[float, typer.Option(help="Seconds for each stage of proofs. What is left is unknown.")]
+StandInOption = Annotated[str | None, typer.Option(help='Public records, or "synthetic", in place of the real ones.')]
 EpsilonOption = Annotated[float | None, typer.Option(help="Pure DP if alone, and Gaussian noise with a delta.")]
 RhoOption = Annotated[float | None, typer.Option(help="zCDP, with Gaussian noise.")]
 DeltaOption = Annotated[float | None, typer.Option(help="For Gaussian noise. The default is 1e-10.")]

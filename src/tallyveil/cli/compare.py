@@ -9,6 +9,7 @@ from tallyveil.cli.common import (
     JsonOption,
     LevelsOption,
     OutOption,
+    StandInOption,
     StudyArgument,
     TablesOption,
     ToleranceOption,
@@ -37,6 +38,7 @@ def compare(
     coverage: CoverageOption = 1.0,
     error_rate: ErrorRateOption = 0.0,
     tolerance: ToleranceOption = 1,
+    stand_in: StandInOption = None,
     seed: Annotated[int, typer.Option(help="For the simulated protections and the attacker.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -52,6 +54,7 @@ def compare(
         coverage=coverage,
         error_rate=error_rate,
         tolerance=tolerance,
+        stand_in=stand_in,
         seed=seed,
         progress=True,
     )
@@ -62,7 +65,7 @@ def compare(
     print_table(["Method", "epsilon", *COLUMNS.values()], map(_row, rows))
     print("Error is per 100 counted. The rest are the percent confirmed: of everyone, of everyone by the modal guess,")
     print("and of people unlike their neighbours.")
-    print(f"The report, which is confidential:\n{result.report}")
+    print(f"The report{'' if stand_in else ', which is confidential'}:\n{result.report}")
 
 
 def _row(run: dict[str, Any]) -> list[str]:

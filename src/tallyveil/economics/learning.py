@@ -8,6 +8,7 @@ from scipy.special import expit, log_expit, logit
 
 from tallyveil.arrays import Floats
 from tallyveil.privacy.accounting import Budget
+from tallyveil.study.settings import Settings
 
 RARELY = 0.05
 ORDERS = 1 + np.geomspace(1e-3, 1e3, 48)[:, None]
@@ -34,6 +35,18 @@ def learning(budget: Budget, prior: float) -> dict[str, Any]:
         "right_guesses": 100 * right,
         "right_guesses_without": 100 * max(prior, 1 - prior),
     }
+
+
+def given_away(settings: Settings) -> list[str]:
+    """By each exact table, at any budget."""
+    sentences = []
+    for rule in settings.exact:
+        learnt = {"total": [], "detailed": ["whole record"]}.get(rule.table, rule.table.split("*"))
+        sentences.append(
+            f'"{rule.table}" is exact by {rule.level}. An attacker who knows everyone else learns for certain each '
+            f"person's {' and '.join([rule.level, *learnt])}."
+        )
+    return sentences
 
 
 def _best_guess(rho: float, prior: float) -> float:

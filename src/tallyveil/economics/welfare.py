@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tallyveil.economics.frontier import Frontier, Simulated
+from tallyveil.errors import InputError, require_positive
 
 GRID, RESAMPLES = 120, 40
+CERTAIN = 500  # an epsilon past which its exponential would only overflow
+IDENTITY_THEFT = 1400.0  # its mean cost in dollars, which Abowd and Schmutte take for that of a unit of epsilon
 
 
 class Group(NamedTuple):
@@ -42,11 +45,21 @@ class Society:
         return sum(group.people * group.accuracy for group in self.groups) / self.loss_scale
 
     def loss(self, frontier: Frontier, epsilon: float) -> float:
-        exposure = math.expm1(epsilon) if self.compounding else epsilon
+        exposure = math.expm1(min(epsilon, CERTAIN)) if self.compounding else epsilon
         return self.privacy * exposure - self.accuracy * frontier.accuracy(epsilon)
 
     def marginal_cost(self, epsilon: float) -> float:
-        return self.privacy * (math.exp(epsilon) if self.compounding else 1)
+        return self.privacy * (math.exp(min(epsilon, CERTAIN)) if self.compounding else 1)
+
+
+def society_of(groups: Sequence[tuple[str, float, float, float]], loss_scale: float) -> Society:
+    require_positive(loss_scale=loss_scale)
+    society = Society([Group(*group) for group in groups], loss_scale)
+    for group in society.groups:
+        require_positive(people=group.people, privacy=group.privacy or 1, accuracy=group.accuracy or 1)
+    if not society.accuracy:
+        raise InputError("At least one group must care about accuracy.")
+    return society
 
 
 def optimum(society: Society, frontier: Frontier) -> float:

@@ -13,8 +13,8 @@ import numpy as np
 from tallyveil.economics.districts import read_districts
 from tallyveil.economics.frontier import Frontier, Gaussian, Geometric, Laplace, randomized_response
 from tallyveil.economics.funding import FORMULAS, Grants
-from tallyveil.economics.learning import learning
-from tallyveil.economics.welfare import Group, Society, decision
+from tallyveil.economics.learning import given_away, learning
+from tallyveil.economics.welfare import IDENTITY_THEFT, Group, Society, decision, society_of
 from tallyveil.errors import InputError, refuse_any, require_positive
 from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, budget_of
 from tallyveil.report.files import write_table
@@ -24,15 +24,21 @@ from tallyveil.study.references import require_among
 from tallyveil.study.study import read_settings
 
 # The constants of Abowd and Schmutte's Title I example.
-DISTRICTS, CHILDREN, MEAN_SQUARED_SPENDING, IDENTITY_THEFT = 13_000, 46_000_000, 20_000_000, 1400.0
+DISTRICTS, CHILDREN, MEAN_SQUARED_SPENDING = 13_000, 46_000_000, 20_000_000
 MECHANISMS = ("laplace", "geometric", "gaussian", "survey")
 
 
-def choose(what: str, **options: Any) -> dict[str, Any]:
-    """`what` is "funding", "frontier" or "odds". The options are those of the function below with that name."""
+def choose(what: StudySource, **options: Any) -> dict[str, Any]:
+    """`what` is "funding", "frontier" or "odds", with the options of the function below that has that name.
+
+    Or it is a study, with those of `brief`.
+    """
     questions: dict[str, Callable[..., dict[str, Any]]] = {"funding": funding, "frontier": frontier, "odds": odds}
-    require_among(what, list(questions), "something to choose by")
-    return questions[what](**options)
+    if isinstance(what, str) and what in questions:
+        return questions[what](**options)
+    from tallyveil.pipeline.brief import brief  # it loads the estimators, which the others can do without
+
+    return brief(what, **options)
 
 
 def frontier(
@@ -50,17 +56,10 @@ def frontier(
     `queries` is the number of respondents for a "survey". For the matrix mechanism it is a strategy's `size`.
     """
     require_among(mechanism, list(MECHANISMS), "a mechanism")
-    require_positive(queries=queries, sensitivity=sensitivity, loss_scale=loss_scale)
-    society = Society([Group(*group) for group in groups], loss_scale)
-    for group in society.groups:
-        require_positive(people=group.people, privacy=group.privacy or 1, accuracy=group.accuracy or 1)
-    refuse_any(
-        {
-            "At least one group must care about accuracy.": not society.accuracy,
-            "A delta goes with Gaussian noise, and must be above 0 and below 1.": delta is not None
-            and (mechanism != "gaussian" or not 1e-300 <= delta < 1),
-        }
-    )
+    require_positive(queries=queries, sensitivity=sensitivity)
+    society = society_of(groups, loss_scale)
+    if delta is not None and (mechanism != "gaussian" or not 1e-300 <= delta < 1):
+        raise InputError("A delta goes with Gaussian noise, and must be above 0 and below 1.")
     size, exact_delta = queries * sensitivity**2, Fraction(str(delta)) if delta else DEFAULT_DELTA
     curves: dict[str, Frontier] = {
         "laplace": Laplace(size),
@@ -184,19 +183,10 @@ def odds(
     two_steps = replace(budget, amount=budget.amount * (2 if budget.unit == "epsilon" else 4))
     claims = {"which of two records is theirs": budget if budget.neighbours == "replace" else two_steps}
     claims |= {"whether they are in the data": budget} if budget.neighbours == "add-remove" else {}
-    exact = [
-        f'"{rule.table}" is exact by {rule.level}. '
-        "An attacker who knows everyone else learns for certain each person's "
-        + " and ".join([rule.level, *(rule.table.split("*") if rule.table != "total" else ())]).replace(
-            "detailed", "whole record"
-        )
-        + "."
-        for rule in (settings.exact if settings else ())
-    ]
     return {
         **budget.guarantee(),
         "claims": {words: learning(own, prior) for words, own in claims.items()},
-        "exact": exact,
+        "exact": given_away(settings) if settings else [],
     }
 
 

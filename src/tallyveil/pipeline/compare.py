@@ -7,30 +7,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from tallyveil.assess.simulations import TOPDOWN, check_epsilons, simulation_notes
-from tallyveil.attacks.attacker import attacker_for, simulated_list
-from tallyveil.attacks.people import people_in
-from tallyveil.attacks.scoring import Scorer
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
-from tallyveil.pipeline.attack import check_attacker, list_in_words, listed, read_truth
+from tallyveil.pipeline.attack import check_attacker, listed
 from tallyveil.pipeline.private import private_folder
-from tallyveil.pipeline.protect import NO_HOUSEHOLDS, request_for
-from tallyveil.pipeline.protected import in_declared_order
-from tallyveil.privacy.randomness import simulation_key
+from tallyveil.pipeline.protect import NO_HOUSEHOLDS
+from tallyveil.pipeline.trial import Attacking, trial_for
 from tallyveil.progress import progress_bar
 from tallyveil.protection.comparison import TRADITIONAL, UNPROTECTED, designs, measured
-from tallyveil.protection.comparison_page import NOTICE, comparison_page
+from tallyveil.protection.comparison_page import comparison_page
 from tallyveil.protection.methods import method_from_words
 from tallyveil.protection.request import Method, Request
 from tallyveil.report.files import write_table
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import load_study
-from tallyveil.tables.classes import detail_of
 from tallyveil.tables.published import Published
 
 REPORT, FIGURES = "compare.html", "compare.csv"
@@ -66,6 +60,7 @@ def compare(
     coverage: float = 1.0,
     error_rate: float = 0.0,
     tolerance: int = 1,
+    stand_in: "TableSource | None" = None,
     seed: int = 0,
     areas: "TableSource | None" = None,
     records: "TableSource | None" = None,
@@ -74,6 +69,7 @@ def compare(
     """Simulate each protection of the same tables, attack it, and write a confidential report to the new `out`.
 
     Each of `methods` is a name with any settings, such as "round base=10". Nothing is released or spent.
+    A `stand_in` is public records, or "synthetic", to use in place of the confidential ones.
     """
     check_attacker(coverage, error_rate, tolerance, 0, seed)
     check_epsilons(epsilons)
@@ -81,12 +77,9 @@ def compare(
     with private_folder(out) as folder:
         with progress_bar("Planning", None, progress):
             loaded = load_study(study, areas)
-            plain = in_declared_order(loaded)
-            truth, notes = read_truth(plain, records), list[str]()
-            request = request_for(plain, truth, records, listed(tables), listed(levels), simulation_key(seed))
-            attacker, people = attacker_for(plain, detail_of(request.published), tolerance), people_in(truth)
-            named = simulated_list(attacker, people, coverage, error_rate, np.random.default_rng(seed))
-            scorer = Scorer(attacker, people, named, seed).prepared()
+            attacking = Attacking(coverage, error_rate, tolerance)
+            trial = trial_for(loaded, records, stand_in, (listed(tables), listed(levels)), attacking, seed)
+            request, scorer, notes = trial.request, trial.scorer, list[str]()
             options: list[tuple[str, str, float | None, Callable[[], Published]]] = [
                 (UNPROTECTED, UNPROTECTED, None, lambda: request.published),
                 *((words, TRADITIONAL, None, partial(_applied, method, request)) for words, method in chosen.items()),
@@ -109,14 +102,11 @@ def compare(
         with progress_bar("Protecting and attacking", len(options), progress) as advance:
             rows = list(filter(None, in_threads(row, options)))
         figures = pl.DataFrame(rows, schema_overrides={"epsilon": pl.Float64}, infer_schema_length=None)
-        notes += [NO_HOUSEHOLDS] * (any("swap" in words for words in chosen) and not plain.settings.roles.household)
-        notes += [
-            attacker.in_words(),
-            list_in_words(coverage, error_rate),
-            *simulation_notes(loaded, [TOPDOWN] * bool(epsilons), epsilons),
-        ]
-        (folder / REPORT).write_text(comparison_page(request.published, figures, notes), encoding="utf-8")
-        write_table(figures.with_columns(notice=pl.lit(NOTICE)), folder / FIGURES, confidential=True)
+        has_households = request.published.study.settings.roles.household
+        notes += [NO_HOUSEHOLDS] * (any("swap" in words for words in chosen) and not has_households)
+        notes += [*trial.notes, *simulation_notes(loaded, [TOPDOWN] * bool(epsilons), epsilons)]
+        (folder / REPORT).write_text(comparison_page(request.published, figures, trial.notice, notes), encoding="utf-8")
+        write_table(figures.with_columns(notice=pl.lit(trial.notice)), folder / FIGURES, confidential=True)
     return Comparison(folder / REPORT, figures, notes)
 
 

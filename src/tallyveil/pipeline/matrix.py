@@ -19,7 +19,7 @@ from tallyveil.linear.strategies import Strategy, identity, size_of, tree
 from tallyveil.linear.workload import MOST_QUERIES, Workload, given_workload, parse_workload
 from tallyveil.pipeline.drafts import new_folder, published_whole
 from tallyveil.pipeline.layout import ANSWERS, ANSWERS_FORMAT, MATRIX, PUBLIC, SIMULATION, SIMULATION_NOTICE
-from tallyveil.privacy.accounting import Budget, budget_of, compose
+from tallyveil.privacy.accounting import Budget, budget_of
 from tallyveil.privacy.allocation import MAX_VARIANCE
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.mechanism import with_noise
@@ -210,7 +210,7 @@ class _Release:
         )
         counts = (self._members @ records.truth).toarray().T.reshape(*self._workload.shape, -1)
         charge = Charge(uuid.uuid4().hex, f"to {folder.resolve()}", self._budget)
-        charges = ledger.charge(marks(self._study, records), charge, again=again) if seed is None else []
+        account = ledger.charge(marks(self._study, records), charge, again=again) if seed is None else None
         key = fresh_key() if seed is None else simulation_key(seed)
         noisy = with_noise([part.answer(counts) for part in strategy.parts], self._noises, key)
         errors = np.sqrt(np.maximum(strategy.query_variances(self._workload, variances), 0))
@@ -219,11 +219,7 @@ class _Release:
             estimate=estimates.T.ravel(), standard_error=np.tile(errors, counts.shape[-1])
         )
         notice = None if seed is None else SIMULATION_NOTICE
-        about = {
-            **about,
-            "notice": notice,
-            "all_releases": compose([each.budget for each in charges]).guarantee() if charges else None,
-        }
+        about = {**about, "notice": notice, "dataset": account and account.as_stated()}
         with published_whole(result := folder / (SIMULATION if notice else PUBLIC), private=bool(notice)) as staging:
             write_table(
                 table.with_columns(notice=pl.lit(notice)) if notice else table,

@@ -40,7 +40,7 @@ def plan(
         raise InputError("--pure is for a study whose [privacy] gives no budget and no delta.")
     if out is not None and Path(out).exists():
         raise InputError(f"{out} already exists. Choose a new name for the plan.")
-    population = None if stand_in is None else _read_stand_in(loaded, stand_in)
+    population = None if stand_in is None else read_stand_in(loaded, stand_in)
     with progress_bar("Planning", None, progress):
         chosen = make_plan(loaded, population, pure=pure)
     settings = chosen.study.settings.as_written()
@@ -62,12 +62,12 @@ def plan(
     return {**describe_budget(chosen.study, allocate(chosen.study)), "expected": expected, "study": settings}
 
 
-def _read_stand_in(study: Study, source: TableSource) -> Histograms:
+def read_stand_in(study: Study, source: TableSource) -> Histograms:
     file = study.settings.records.file
     given = Path(source).resolve() if isinstance(source, str | PathLike) and Path(source).exists() else None
     own = study.document.folder / file if file else None
     if given and own and own.exists() and (own.samefile(given) or given.is_relative_to(own.resolve())):
         raise InputError(
-            "The stand-in is the confidential records. A plan tuned on them would lie outside the guarantee."
+            "The stand-in is the confidential records. Settings tuned on them would lie outside the guarantee."
         )
     return read_records(study, source, role="stand-in").truth

@@ -26,7 +26,7 @@ from tallyveil.pipeline.spending import digests_of, spend, with_plan
 from tallyveil.pipeline.statement import make_statement
 from tallyveil.pipeline.stored import StoredMeasurements
 from tallyveil.pipeline.workers import local_workers, run_tasks, versions
-from tallyveil.privacy.ledger import Charge, Ledger
+from tallyveil.privacy.ledger import Account, Ledger
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.progress import progress_bar
@@ -109,10 +109,10 @@ def release(
         digests, key = digests_of(inputs), b""
         if isinstance(inputs.source, StoredMeasurements):
             noisy: Measurements = inputs.source
-            charges: list[Charge] = []
+            account: Account | None = None
         else:
-            key, charges = (
-                (simulation_key(seed), [])
+            key, account = (
+                (simulation_key(seed), None)
                 if seed is not None
                 else spend(inputs, digests, folder, Ledger(ledger), again=again)
             )
@@ -128,7 +128,7 @@ def release(
             ):
                 counts, spreads = run_tasks(top, team, done, scratch, advance)
             verify(inputs, counts)
-            statement = make_statement(inputs, counts, estimator, seed, charges, simulation=simulation)
+            statement = make_statement(inputs, counts, estimator, seed, account, simulation=simulation)
             with folder.publishing(simulation=simulation) as staging:
                 _write(staging, top, Result(counts, spreads, statement), Options(microdata, rows, progress), scratch)
         folder.destroy_key()

@@ -14,7 +14,7 @@ from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
 from tallyveil.pipeline.layout import COUNTS
 from tallyveil.planning.planner import planned
-from tallyveil.privacy.ledger import Charge, Ledger
+from tallyveil.privacy.ledger import Account, Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key
 from tallyveil.privacy.sampler import SAMPLER_VERSION
 from tallyveil.records.identity import digest_of_files, marks
@@ -26,8 +26,8 @@ from tallyveil.study.study import Study, load_document
 
 def spend(
     inputs: Inputs, digests: dict[str, str], folder: Folder, ledger: Ledger, *, again: bool
-) -> tuple[bytes, list[Charge]]:
-    """The key, and all the data set's charges. An unfinished release gets its own key back, at no new cost."""
+) -> tuple[bytes, Account]:
+    """The key, and the data set's account. An unfinished release gets its own key back, at no new cost."""
     resuming = folder.is_unfinished
     frozen = folder.thaw() if resuming else Frozen(uuid.uuid4().hex, fresh_key().hex(), digests, _plan(inputs.study))
     if changed := [part for part in digests if frozen.digests.get(part) != digests[part]]:
@@ -38,12 +38,12 @@ def spend(
     folder.freeze(frozen)
     charge = Charge(frozen.id, f"to {folder.path.resolve()}", inputs.allocation.budget)
     try:
-        charges = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
+        account = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
     except InputError:
         if not resuming:
             folder.destroy_key()
         raise
-    return bytes.fromhex(frozen.key), charges
+    return bytes.fromhex(frozen.key), account
 
 
 def with_plan(inputs: Inputs, folder: Folder) -> Inputs:

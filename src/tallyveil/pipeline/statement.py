@@ -1,6 +1,5 @@
 """The privacy statement. It is made from public inputs, the released counts and the ledger, never from the records."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -14,7 +13,7 @@ from tallyveil.pipeline.link import Link
 from tallyveil.pipeline.stored import StoredMeasurements
 from tallyveil.privacy.accounting import Budget, compose
 from tallyveil.privacy.allocation import Allocation
-from tallyveil.privacy.ledger import Charge
+from tallyveil.privacy.ledger import Account
 from tallyveil.privacy.sampler import SAMPLER_VERSION
 from tallyveil.study.rules import describe_bound, describe_where
 from tallyveil.study.study import Study
@@ -34,12 +33,11 @@ BIAS = {
 
 
 def make_statement(
-    inputs: Inputs, counts: Histograms, estimator: str, seed: int | None, charges: Sequence[Charge], *, simulation: bool
+    inputs: Inputs, counts: Histograms, estimator: str, seed: int | None, account: Account | None, *, simulation: bool
 ) -> dict[str, Any]:
     """`counts` are the released ones."""
     study, allocation = inputs.study, inputs.allocation
     tree, settings, units = study.tree, study.settings, study.settings.privacy.units
-    total = compose([charge.budget for charge in charges]).guarantee() if charges else None
     return {
         "format": RELEASE_FORMAT,
         "title": settings.title,
@@ -51,7 +49,7 @@ def make_statement(
         "stored_measurements": isinstance(inputs.source, StoredMeasurements),
         "unit": {"one": settings.privacy.unit, "many": units},
         **describe_budget(study, allocation),
-        "dataset": total and {"releases": len(charges), "total": total},
+        "dataset": account and account.as_stated(),
         "link": inputs.link and _link(study, allocation.budget, inputs.link),
         "exact": [
             {"level": tree.levels[rule.depth], "areas": len(tree.nodes(rule.depth)), "table": rule.table.name}

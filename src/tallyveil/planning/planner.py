@@ -59,7 +59,7 @@ def planned(study: Study) -> Study:
     return make_plan(study).study
 
 
-def _invented(study: Study) -> Histograms:
+def invented(study: Study) -> Histograms:
     size = study.settings.areas.size
     guess = (
         PEOPLE_PER_SIZE * float(study.areas[size].sum())
@@ -71,7 +71,7 @@ def _invented(study: Study) -> Histograms:
 
 class Planner:
     def __init__(self, study: Study, stand_in: "Histograms | None", pure: bool) -> None:
-        privacy, truth = study.settings.privacy, _invented(study) if stand_in is None else stand_in
+        privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
         self.goals = goals_of(study)
         self.to_targets = not privacy.has_budget
         if self.to_targets and not any(goal.target for goal in self.goals):

@@ -2,26 +2,36 @@
 
 import os
 import sqlite3
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from platformdirs import user_data_path
 
 from tallyveil.errors import InputError
 from tallyveil.privacy.accounting import Budget, compose
 
-LEDGER_FORMAT = 1
-TABLES = (
-    """CREATE TABLE charges (
-        id TEXT PRIMARY KEY, dataset TEXT NOT NULL, time TEXT NOT NULL, purpose TEXT NOT NULL,
-        unit TEXT NOT NULL, amount TEXT NOT NULL, neighbours TEXT NOT NULL, delta TEXT NOT NULL)""",
-    "CREATE TABLE marks (mark TEXT PRIMARY KEY, dataset TEXT NOT NULL)",
+# Each format's changes to the one before it.
+FORMATS = (
+    (
+        """CREATE TABLE charges (
+            id TEXT PRIMARY KEY, dataset TEXT NOT NULL, time TEXT NOT NULL, purpose TEXT NOT NULL,
+            unit TEXT NOT NULL, amount TEXT NOT NULL, neighbours TEXT NOT NULL, delta TEXT NOT NULL)""",
+        "CREATE TABLE marks (mark TEXT PRIMARY KEY, dataset TEXT NOT NULL)",
+    ),
+    (
+        """CREATE TABLE approvals (
+            dataset TEXT NOT NULL, time TEXT NOT NULL, approver TEXT NOT NULL, note TEXT NOT NULL,
+            unit TEXT NOT NULL, amount TEXT NOT NULL, neighbours TEXT NOT NULL, delta TEXT NOT NULL)""",
+    ),
 )
+LEDGER_FORMAT = len(FORMATS)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,33 @@ class Charge:
     purpose: str
     budget: Budget
     time: str = ""
+
+
+@dataclass(frozen=True)
+class Approval:
+    """Of a total budget for a data set. The latest one holds."""
+
+    by: str
+    note: str
+    budget: Budget
+    time: str = ""
+
+    def covers(self, charges: Sequence[Charge]) -> bool:
+        """Charges of a kind that cannot be converted to the approved one are never covered."""
+        total = compose([*(charge.budget for charge in charges), self.budget.part(Fraction(0))])
+        return total.amount <= self.budget.amount and replace(total, amount=self.budget.amount) == self.budget
+
+    def as_cited(self) -> dict[str, Any]:
+        return {"by": self.by, "date": self.time[:10], **self.budget.guarantee()}
+
+
+class Account(NamedTuple):
+    charges: list[Charge]
+    approval: Approval | None
+
+    def as_stated(self) -> dict[str, Any]:
+        total = compose([charge.budget for charge in self.charges]).guarantee()
+        return {"releases": len(self.charges), "total": total, "approval": self.approval and self.approval.as_cited()}
 
 
 class Ledger:
@@ -47,27 +84,32 @@ class Ledger:
         with self._transaction() as database:
             return _charges(database, _datasets(database, marks))
 
-    def charge(self, marks: Sequence[str], charge: Charge, *, again: bool) -> list[Charge]:
-        """Record a charge, once however often it is presented, and return all of the data set's."""
+    def approvals(self, marks: Sequence[str]) -> list[Approval]:
+        if not self.path.exists():
+            return []
+        with self._transaction() as database:
+            return _approvals(database, _datasets(database, marks))
+
+    def approve(self, marks: Sequence[str], approval: Approval) -> None:
+        with self._transaction() as database:
+            dataset = _joined(database, marks, uuid.uuid4().hex)
+            row = (dataset, _now(), approval.by, approval.note, *_stored(approval.budget))
+            database.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def charge(self, marks: Sequence[str], charge: Charge, *, again: bool) -> Account:
+        """Record a charge, once however often it is presented, and return the data set's account."""
         with self._transaction() as database:
             datasets = _datasets(database, marks)
-            earlier = _charges(database, datasets)
+            earlier, approval = _charges(database, datasets), next(reversed(_approvals(database, datasets)), None)
             if any(other.id == charge.id for other in earlier):
-                return earlier
+                return Account(earlier, approval)
+            if approval and not approval.covers([*earlier, charge]):
+                raise InputError(_beyond(approval, compose([each.budget for each in (*earlier, charge)])))
             if earlier and not again:
                 raise InputError(self._refusal(earlier, charge))
-            # This charge may show two known data sets to be one, so all take its id as theirs.
-            for dataset in datasets:
-                database.execute("UPDATE charges SET dataset = ? WHERE dataset = ?", (charge.id, dataset))
-                database.execute("UPDATE marks SET dataset = ? WHERE dataset = ?", (charge.id, dataset))
-            database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(mark, charge.id) for mark in marks])
-            budget, now = charge.budget, datetime.now(UTC).isoformat(timespec="seconds")
-            spent = budget.unit, str(budget.amount), budget.neighbours, str(budget.delta)
-            database.execute(
-                "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (charge.id, charge.id, now, charge.purpose, *spent),
-            )
-            return _charges(database, [charge.id])
+            row = (charge.id, _joined(database, marks, charge.id), _now(), charge.purpose, *_stored(charge.budget))
+            database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            return Account(_charges(database, [charge.id]), approval)
 
     def _refusal(self, earlier: list[Charge], charge: Charge) -> str:
         total = compose([other.budget for other in (*earlier, charge)])
@@ -97,11 +139,50 @@ class Ledger:
 
     def _prepare(self, database: sqlite3.Connection) -> None:
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version == 0:
-            for statement in (*TABLES, f"PRAGMA user_version = {LEDGER_FORMAT}"):
-                database.execute(statement)
-        elif version != LEDGER_FORMAT:
+        if not 0 <= version <= LEDGER_FORMAT:
             raise InputError(f"The ledger at {self.path} is in format {version}. Upgrade tallyveil.")
+        for number, changes in enumerate(FORMATS[version:], version + 1):
+            for statement in (*changes, f"PRAGMA user_version = {number}"):
+                database.execute(statement)
+
+
+def _beyond(approval: Approval, total: Budget) -> str:
+    allowed, wanted = (
+        f"{each.unit} {float(each.amount):.10g} ({each.neighbours} neighbours)" for each in (approval.budget, total)
+    )
+    return (
+        f"On {approval.time[:10]}, {approval.by} approved {allowed} in all for this data set. This would bring it to "
+        f"{wanted}. Lower the budget, or record a new approval.\nNothing was released and no budget was spent."
+    )
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _stored(budget: Budget) -> tuple[str, str, str, str]:
+    return budget.unit, str(budget.amount), budget.neighbours, str(budget.delta)
+
+
+def _joined(database: sqlite3.Connection, marks: Sequence[str], name: str) -> str:
+    """These marks may show two known data sets to be one, so all take a new name."""
+    for dataset in _datasets(database, marks):
+        for table in ("charges", "approvals", "marks"):
+            database.execute(f"UPDATE {table} SET dataset = ? WHERE dataset = ?", (name, dataset))
+    database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(mark, name) for mark in marks])
+    return name
+
+
+def _approvals(database: sqlite3.Connection, datasets: Sequence[str]) -> list[Approval]:
+    rows = database.execute(
+        "SELECT approver, note, unit, amount, neighbours, delta, time FROM approvals "
+        f"WHERE dataset IN ({','.join('?' * len(datasets))}) ORDER BY rowid",
+        datasets,
+    )
+    return [
+        Approval(by, note, Budget(unit, Fraction(amount), neighbours, Fraction(delta)), time)
+        for by, note, unit, amount, neighbours, delta, time in rows
+    ]
 
 
 def _datasets(database: sqlite3.Connection, marks: Sequence[str]) -> list[str]:

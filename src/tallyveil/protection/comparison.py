@@ -13,8 +13,7 @@ from tallyveil.cores import in_threads
 from tallyveil.planning.goals import is_exact
 from tallyveil.planning.planner import make_plan
 from tallyveil.protection.request import Request
-from tallyveil.study.schema import yields
-from tallyveil.study.settings import ExactSettings, PublishSettings
+from tallyveil.study.settings import ExactSettings
 from tallyveil.study.study import Study, revised
 from tallyveil.tables.classes import detail_of
 from tallyveil.tables.published import Published, publish
@@ -58,24 +57,18 @@ def designs(study: Study, request: Request, epsilons: Sequence[float], notes: li
 
 
 def _wanting(request: Request) -> Study:
-    """The study with the compared tables as its `[publish]`. A preset's many are stood for by its finest."""
+    """The study with the compared tables and areas added to its `[publish]`. A preset has too many tables to add."""
     study, grids = request.published.study, request.published.grids
-    tables = list(dict.fromkeys(table for grid in grids for table, _, _ in grid.questions.tables))
-    if len(tables) > MOST_PLANNED:
-        tables = [
-            one
-            for one in tables
-            if not one.variables or not any(one != other and yields(other, one) for other in tables)
-        ]
-    names, kinds = (
-        [table.name for table in tables],
-        [grid.kind for grid, exact in zip(grids, request.exact, strict=True) if not exact.all()],
+    own, tables = (
+        study.settings.publish,
+        dict.fromkeys(table.name for grid in grids for table, _, _ in grid.questions.tables),
     )
-    weights = {name: weight for name, weight in study.settings.publish.weights.items() if name in names + kinds}
-    plan = study.settings.plan.model_copy(update={"targets": []})
-    return revised(
-        study, publish=PublishSettings(tables=names, areas=kinds).model_copy(update={"weights": weights}), plan=plan
+    names = (
+        list(dict.fromkeys([*own.tables, *tables])) if len(tables) <= MOST_PLANNED and not own.weights else own.tables
     )
+    kinds = [grid.kind for grid, exact in zip(grids, request.exact, strict=True) if not exact.all()]
+    wanted = own.model_copy(update={"tables": names, "areas": own.areas and list(dict.fromkeys(own.areas + kinds))})
+    return revised(study, publish=wanted, plan=study.settings.plan.model_copy(update={"targets": []}))
 
 
 def measured(request: Request, scorer: Scorer, published: Published, seed: int) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from tallyveil.report.pages import report_page
 from tallyveil.report.parts import Exhibit, rounded, table_exhibit
 from tallyveil.tables.published import Published
 
-NOTICE = "Confidential: computed from the true records. Do not publish."
 PANELS = {"everyone": "Everyone", "unlike": "People unlike their neighbours"}
 NOTES = [
     "Each point is one simulated run. Only the runs with an epsilon are differentially private.",
@@ -23,7 +22,7 @@ NOTES = [
 ]
 
 
-def comparison_page(published: Published, figures: pl.DataFrame, notes: Sequence[str]) -> str:
+def comparison_page(published: Published, figures: pl.DataFrame, notice: str, notes: Sequence[str]) -> str:
     numbered = figures.with_columns(number=pl.when(pl.col("epsilon").is_null()).then(pl.int_range(pl.len())))
     points = pl.concat(
         numbered.select(
@@ -65,7 +64,7 @@ def comparison_page(published: Published, figures: pl.DataFrame, notes: Sequence
     return report_page(
         "Protections compared",
         published.study.settings.title,
-        NOTICE,
+        notice,
         tables_in_words(published),
         summary,
         sections,

@@ -1,6 +1,7 @@
 """Rounding every count to a multiple of a base."""
 
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tallyveil.protection.cell_key import KEYS, cell_keys
 from tallyveil.protection.request import Protected, Request
 from tallyveil.solving.solutions import solve
 from tallyveil.solving.solver import Clock
-from tallyveil.solving.system import Pieces, System
+from tallyveil.solving.system import Pieces, Rows, System
 from tallyveil.tables.published import Grid, Published
 
 SOLVER_SECONDS = 20
@@ -79,6 +80,11 @@ class ControlledRound:
         _, first, merged = np.unique(places * len(equations.classes) + classes, return_index=True, return_inverse=True)
         floors, rests = np.divmod(np.bincount(merged, counts).astype(np.int64), base)
         sums = equations.problem(np.arange(equations.places), (places[first], classes[first])).system.sums
-        system = System.plain(sums.less(sums.matrix @ floors), np.minimum(rests, 1))
-        ups = solve(system, Pieces(system), rests / base, rng, Clock(SOLVER_SECONDS)).values
+        sums, expected = sums.less(sums.matrix @ floors), rests / base
+        for slack in count():  # the worst cell sets the range of all, so it is worth some others to rein it in
+            system = System.plain(Rows(sums.matrix, sums.low - slack, sums.high + slack), np.minimum(rests, 1))
+            ups, broken, _ = solve(system, Pieces(system), expected, rng, Clock(0 if slack else SOLVER_SECONDS))
+            if not broken.any():
+                break
+            expected = ups.astype(float)
         return histograms(leaves[first], cells[first], floors + ups, request.truth.shape)

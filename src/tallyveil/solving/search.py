@@ -163,8 +163,12 @@ def _search(walk: Walk, rows: Ints, steps: int) -> float:
             break
         row = walk.broken[np.random.randint(walk.counters[BROKEN])]
         other = walk.broken[np.random.randint(walk.counters[BROKEN])]
-        if walk.weight[other] * len(_members(walk.rows, row)) > walk.weight[row] * len(_members(walk.rows, other)):
-            row = other  # a short sum has fewer wrong moves to offer
+        mine, theirs = (
+            walk.weight[row] / len(_members(walk.rows, row)),
+            walk.weight[other] / len(_members(walk.rows, other)),
+        )
+        if len(rows) == 1 and theirs > mine:  # in a brief search, a short sum has fewer wrong moves to offer
+            row = other
         move, harm = _best_move(walk, row, last)
         walk.counters[CLOCK] += 1
         if harm >= 0:

@@ -1,0 +1,40 @@
+from typing import Annotated, Any
+
+import typer
+
+import tallyveil
+from tallyveil.cli.common import DeltaOption, EpsilonOption, JsonOption, RhoOption, StudyArgument, print_json
+from tallyveil.report.wording import guarantee_in_words
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="What a data set has spent, and may spend.")
+
+
+@app.command()
+def show(study: StudyArgument, as_json: JsonOption = False) -> None:
+    """List the charges and approvals of the study's data set."""
+    _print(tallyveil.ledger("show", study), as_json)
+
+
+@app.command()
+def approve(
+    study: StudyArgument,
+    by: Annotated[str, typer.Option(help="Who approved it. The statement of each release cites this.")],
+    note: Annotated[str, typer.Option(help="On what evidence. It stays in the ledger.")] = "",
+    epsilon: EpsilonOption = None,
+    rho: RhoOption = None,
+    delta: DeltaOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record the total budget approved for the study's data set. The default is the study's own."""
+    _print(tallyveil.ledger("approve", study, by=by, note=note, epsilon=epsilon, rho=rho, delta=delta), as_json)
+
+
+def _print(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    for each in result["approvals"]:
+        print(f"{each['date']}: {each['by']} approved {guarantee_in_words(each)}. {each['note']}".strip())
+    for each in result["charges"]:
+        print(f"{each['time'][:10]}: {guarantee_in_words(each)}, {each['purpose']}")
+    print(f"Spent in all: {guarantee_in_words(result['total']) if result['total'] else 'nothing'}.")

@@ -1,0 +1,74 @@
+"""The decision brief: a few budgets side by side, on one page."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tallyveil.economics.options import Options
+from tallyveil.report.pages import render_page
+from tallyveil.report.parts import rounded
+from tallyveil.report.wording import figure
+from tallyveil.study.rules import describe_where
+
+Row = tuple[str, Callable[[dict[str, Any]], str]]
+
+
+def brief_page(options: Options, result: dict[str, Any]) -> str:
+    sections = {
+        "Who can be exposed": list(_risks(result)),
+        "How wrong the figures are": list(_errors(options, result)),
+        "The money": [("Misplaced, in all", _with_error("money_moved"))],
+        "The guarantee": list(_guarantee(result)),
+    }
+    money, settings = options.money, options.study.settings
+    funded = describe_where(money.funded, settings.privacy.units)
+    payment = f"Each {result['area']} is paid {figure(money.per_head)} a head for its {funded}."
+    content = {
+        **result,
+        "title": settings.title,
+        "letters": "ABCDE"[: len(result["options"])],
+        "sections": {
+            name: [(label, list(map(text, result["options"]))) for label, text in rows]
+            for name, rows in sections.items()
+        },
+        "payment": payment,
+    }
+    return render_page("brief.html", content)
+
+
+def _percent(name: str) -> Callable[[dict[str, Any]], str]:
+    return lambda option: "" if option.get(name) is None else f"{option[name]:.1f}"
+
+
+def _with_error(name: str) -> Callable[[dict[str, Any]], str]:
+    return lambda option: rounded(option[name], option[f"{name}_standard_error"])
+
+
+def _risks(result: dict[str, Any]) -> Iterator[Row]:
+    yield "Worst case: right guesses in 100 about one person, where a coin gets 50", _percent("right_guesses")
+    for group, who in (("everyone", "people"), ("unlike", "people unlike their neighbours")):
+        bare = result["unprotected"]
+        if bare.get(f"{group}_confirmed_rate") is not None:
+            most, blind = (bare[f"{group}_{guess}confirmed_rate"] for guess in ("", "no_tables_"))
+            beside = f"{most:.0f} unprotected, {blind:.0f} with no tables"
+            yield f"Re-identified, of 100 {who} ({beside})", _percent(f"{group}_confirmed_rate")
+        if group == "everyone":
+            yield "The same, by guessing each area's commonest group", _percent("everyone_modal_confirmed_rate")
+
+
+def _errors(options: Options, result: dict[str, Any]) -> Iterator[Row]:
+    kinds = {options.assessor.focus.name: "area_error", options.assessor.kinds[-1].name: "finest_error"}
+    for kind, name in kinds.items():
+        yield f"Mean error of a populated {kind}'s total", _with_error(name)
+    yield "Error of all published tables, per 100 counted", _percent("error")
+    if all("worst_group" in option for option in result["options"]):
+        yield f"The group that bears most, by {result['area']}", lambda option: str(option["worst_group"])
+        yield "Its error per 100 members", _percent("worst_group_error")
+        yield "That of the group that bears least", _percent("best_group_error")
+
+
+def _guarantee(result: dict[str, Any]) -> Iterator[Row]:
+    first = result["options"][0]
+    kind = "pure DP" if first["rho"] is None else f"at delta {first['delta']:g}"
+    yield f"epsilon ({kind}, {first['neighbours']} neighbours)", lambda option: figure(option["epsilon"])
+    if first["rho"] is not None:
+        yield "rho (zCDP)", lambda option: figure(option["rho"])

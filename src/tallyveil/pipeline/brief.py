@@ -1,0 +1,87 @@
+"""A one-page decision brief for a study."""
+
+import json
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+from tallyveil.assess.assessor import Assessor
+from tallyveil.assess.simulations import check_epsilons
+from tallyveil.attacks.attack_page import NO_PROOF
+from tallyveil.economics.brief_page import brief_page
+from tallyveil.economics.learning import given_away
+from tallyveil.economics.options import Money, Options
+from tallyveil.economics.welfare import IDENTITY_THEFT, decision, society_of
+from tallyveil.errors import refuse_any, require_positive
+from tallyveil.pipeline.private import private_folder
+from tallyveil.pipeline.trial import Attacking, trial_for
+from tallyveil.privacy.accounting import Budget
+from tallyveil.progress import progress_bar
+from tallyveil.protection.comparison import measured
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.settings import Where
+from tallyveil.study.study import load_study
+
+REPORT, FIGURES = "brief.html", "brief.json"
+STEPS = (0.25, 0.5, 1, 2, 4)
+METHOD = "Each option is the mean of {} simulated releases, ± its standard error, and one of them is attacked."
+
+
+def brief(
+    study: StudySource,
+    *,
+    out: str | PathLike[str],
+    epsilons: Sequence[float] = (),
+    stand_in: "TableSource | None" = None,
+    area: str | None = None,
+    per_head: float = 1000.0,
+    funded: Where | None = None,
+    groups: Sequence[tuple[str, float, float, float]] = (),
+    loss_scale: float = 1.0,
+    runs: int = 3,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Simulate three to five `epsilons`, by default around the study's own, and write the brief to the new `out`.
+
+    Each `area` is paid `per_head` for the records that are `funded`. `groups` and `loss_scale` value that money
+    against privacy. A `stand_in` is public records, or "synthetic", to use in place of the confidential ones.
+    """
+    require_positive(per_head=per_head)
+    loaded = load_study(study, areas)
+    own = Budget.declared(loaded.settings.privacy).guarantee()["epsilon"] if loaded.settings.privacy.has_budget else 2
+    epsilons = sorted(epsilons or [own if step == 1 else float(f"{own * step:.3g}") for step in STEPS])
+    check_epsilons(epsilons)
+    refuse_any(
+        {
+            "A brief has three to five epsilons.": not 3 <= len(epsilons) <= 5,
+            "There must be from 2 to 100 runs.": not 2 <= runs <= 100,
+        }
+    )
+    money = Money(
+        per_head, {name: list(v) if isinstance(v, list | tuple | range) else [v] for name, v in (funded or {}).items()}
+    )
+    loaded.schema.where(money.funded)
+    with private_folder(out) as folder, progress_bar("Simulating each option", None, progress):
+        trial = trial_for(loaded, records, stand_in, ([], []), Attacking(), 0)
+        request, people = trial.request, float(trial.request.truth.sum())
+        society = society_of(groups or [("everyone", people, IDENTITY_THEFT, 1 / people)], loss_scale)
+        options = Options(loaded, request, trial.scorer, Assessor(request.published.study, request.truth, area), money)
+        rows, frontier = options.simulated(epsilons, runs)
+        result = {
+            "report": str(folder / REPORT),
+            "notice": trial.notice,
+            "area": options.assessor.focus.name,
+            "options": rows,
+            "unprotected": measured(request, trial.scorer, request.published, 0),
+            "welfare": decision(society, frontier, None),
+            "groups": [group._asdict() for group in society.groups],
+            "loss_scale": loss_scale,
+            "exact": given_away(loaded.settings),
+            "notes": [*trial.notes, METHOD.format(runs), NO_PROOF],
+        }
+        (folder / REPORT).write_text(brief_page(options, result), encoding="utf-8")
+        (folder / FIGURES).write_text(json.dumps(result, indent=2), encoding="utf-8")
+    return result
