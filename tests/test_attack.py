@@ -136,7 +136,7 @@ def test_the_bureaus_pattern_appears(region, tmp_path):
     )
     assert line(figures, "unlike, alone, proved area")["precision"] == 100
     ranked = [row["match_rate"] for row in figures["ranking"] if row["ranked_by"] == "confidence"]
-    assert ranked[10] > ranked[-1]
+    assert ranked[10] == 100 > ranked[-1]
     with_tracts = tallyveil.attack(region, tmp_path / "both", tables="sf1", variability=False).figures
     assert with_tracts["cells_not_reproduced"] == 0
     assert with_tracts["agreement"][0]["exact"] > figures["agreement"][0]["exact"]
@@ -185,6 +185,7 @@ def test_blurred_tables_are_fitted_from_a_sample_of_classes(region, tmp_path, me
     figures = tallyveil.attack(region, tmp_path / "out", release=blurred).figures
     assert figures["cells_not_reproduced"] < 5
     assert figures["reconstructed"] == 6000
+    assert pl.read_parquet(tmp_path / "out" / "confidence.parquet")["confidence"].max() < 1
     assert figures["agreement"][0]["at_detail"] > 1.2 * figures["agreement"][-1]["at_detail"]
     assert (figures["variability"]["unique_areas"], figures["variability"]["at_most"]) == (0, 100)
 

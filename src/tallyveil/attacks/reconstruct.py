@@ -19,7 +19,7 @@ from tallyveil.solving.system import Pieces
 from tallyveil.tables.published import NO_LIMIT, Published
 
 PASSES, WIDENINGS = 12, 2
-CERTAIN = 10**6  # as an expected count in thousandths
+CERTAIN = 10**13  # as an expected count in thousandths
 FEW_ENTRIES = 3_000_000
 
 
@@ -54,9 +54,11 @@ class Solver:
     def solution(self, rng: np.random.Generator, clock: Clock) -> Solution:
         return solve(self.reduced.system, self.pieces, self._expected, rng, clock)
 
-    def draw(self, solution: Solution) -> Draw:
-        values = self.reduced.whole(solution.values)
-        expected = self.reduced.whole(np.ceil(1000 * self._expected).astype(np.int64)) + CERTAIN * self.reduced.base
+    def draw(self, solution: Solution, *, is_whole: bool) -> Draw:
+        """What presolve settles is proved only if the problem `is_whole`, and not a sample of its unknowns."""
+        values, reduced = self.reduced.whole(solution.values), self.reduced
+        expected = 1000 * reduced.base + CERTAIN * (is_whole & (reduced.base > 0))
+        expected[reduced.unknowns] += np.ceil(1000 * self._expected).astype(np.int64)
         counts, expected_counts = (
             counts_in(self._equations, self.problem, each) for each in (values, np.maximum(expected, 1) * (values > 0))
         )
@@ -121,7 +123,8 @@ def _drawn(
             whole = with_statistics(equations, batch, equations.problem(batch))
             solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
         solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
-        return list(map(solver.draw, solutions)), solver.places_in(solutions[0].impossible) & (not thin)
+        drawn = [solver.draw(each, is_whole=not thin and places is None) for each in solutions]
+        return drawn, solver.places_in(solutions[0].impossible) & (not thin)
 
     found, contradictory = zip(*in_threads(work, zip(batches, rng.spawn(len(batches)), strict=True)), strict=True)
     return equations, [_joined(list(parts)) for parts in zip(*found, strict=True)], np.any(contradictory, axis=0)

@@ -10,7 +10,7 @@ import polars as pl
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, membership, row_sums, values_at
 from tallyveil.attacks.attacker import Attacker, Outside
 from tallyveil.attacks.people import People, match, people_in
-from tallyveil.attacks.reconstruct import Reconstruction
+from tallyveil.attacks.reconstruct import CERTAIN, Reconstruction
 from tallyveil.attacks.variability import at_detail
 from tallyveil.cores import in_threads
 from tallyveil.tables.classes import Classes
@@ -159,7 +159,8 @@ def confidence(found: Reconstruction, detail: Classes) -> tuple[Ints, Ints, Floa
     """
     places, classes, thousandths = entries_of(at_detail(found, found.draws[0].expected, detail))
     drawn = [values_at(at_detail(found, draw.counts, detail), places, classes) > 0 for draw in found.draws]
-    return places, classes, (np.mean(drawn, axis=0) + 1 - np.exp(-thousandths / 1000)) / 2
+    score = (np.mean(drawn, axis=0) + 1 - np.exp(-thousandths / 1000)) / 2
+    return places, classes, np.where(thousandths >= CERTAIN, 1, np.minimum(score, 0.999))
 
 
 def ranking(found: Reconstruction, detail: Classes, truth: Histograms, rng: np.random.Generator) -> pl.DataFrame:

@@ -16,7 +16,10 @@ def brief_page(options: Options, result: dict[str, Any]) -> str:
     sections = {
         "Who can be exposed": list(_risks(result)),
         "How wrong the figures are": list(_errors(options, result)),
-        "The money": [("Misplaced, in all", _with_error("money_moved"))],
+        "The money": [
+            ("Misplaced, in all", _roughly("money_moved")),
+            ("Its standard error", _roughly("money_moved_standard_error")),
+        ],
         "The guarantee": list(_guarantee(result)),
     }
     money, settings = options.money, options.study.settings
@@ -37,6 +40,10 @@ def brief_page(options: Options, result: dict[str, Any]) -> str:
 
 def _percent(name: str) -> Callable[[dict[str, Any]], str]:
     return lambda option: "" if option.get(name) is None else f"{option[name]:.1f}"
+
+
+def _roughly(name: str) -> Callable[[dict[str, Any]], str]:
+    return lambda option: rounded(float(f"{option[name]:.3g}"))
 
 
 def _with_error(name: str) -> Callable[[dict[str, Any]], str]:

@@ -58,7 +58,7 @@ class Options:
         gaps = row_sums(counts - request.truth)
         run: dict[str, Any] = {"squared_money": misplaced @ misplaced, "money_moved": abs(misplaced).sum()}
         for name, kind in (("area_error", assessor.focus), ("finest_error", assessor.kinds[-1])):
-            run[name] = np.abs(kind.members @ gaps)[kind.totals > 0].mean()
+            run[name] = abs(np.asarray(kind.members @ gaps))[kind.totals > 0].mean()
         true, other = assessor.groups(assessor.truth), assessor.groups(released)
         if true is not None and other is not None:
             members = true.sum(axis=0)
