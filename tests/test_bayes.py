@@ -6,7 +6,8 @@ from families import random_family
 from scipy import stats
 
 import tallyveil
-from tallyveil.estimate.family import Family
+from tallyveil.estimate.bayes import _unless_it_misfits
+from tallyveil.estimate.family import Family, Limits, Measured
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.estimate.posterior import moments, posterior
 from tallyveil.pipeline.inputs import read_inputs
@@ -198,3 +199,16 @@ def test_slight_noise_does_not_make_the_posterior_run_away(tmp_path, epsilon):
     ours, theirs = (counties(tmp_path, epsilon, measure, name) for name in ("bayes", "least-squares"))
     error, other = ((each["released"] - each["count"]).abs().sum() for each in (ours, theirs))
     assert error <= 1.3 * other + 0.001 * ours["count"].sum()
+
+
+def test_a_vast_table_of_mere_noise_does_not_hide_a_runaway_fit():
+    """Two groups are measured well, and their 20,000 cells hardly at all."""
+    rng, group = np.random.default_rng(0), np.arange(20_000) % 2
+    noisy = np.r_[800, 200, rng.normal(0, 1000, 20_000)][:, None]
+    precision = np.r_[0.04, 0.04, np.full(20_000, 1e-6)][:, None]
+    measured = Measured(np.column_stack([group, 2 + np.arange(20_000)]), noisy, precision, -1)
+    limits = Limits(np.zeros((20_000, 1), np.int64), np.full((1, 1), 1000.0), np.full((1, 1), 1000.0))
+    family = Family(range(1), np.arange(20_000), np.zeros(0, np.int64), measured, limits, False)
+    sound, runaway = (np.where(group, 1000 - first, first)[:, None] / 10_000 for first in (800, 200))
+    assert _unless_it_misfits(sound, family) is sound
+    assert _unless_it_misfits(runaway, family)[group == 0].sum() == pytest.approx(800, abs=25)

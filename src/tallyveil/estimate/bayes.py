@@ -33,6 +33,7 @@ TOWARD_MEDIAN = 0.13
 ROUGHER = 3.0
 LARGEST = 1e13  # people
 MISFIT, LEEWAY = 2.0, 100.0  # the truth has a misfit of about 1 for each measurement
+WORST = 1000.0  # for any one measurement, since a vast table of mere noise would hide it in the sum
 NEARLY_EXACT = 30.0  # but none for most of those with this precision
 
 
@@ -89,7 +90,8 @@ def _unless_it_misfits(x: Floats, family: Family) -> Floats:
     """The posterior can run away where noise is nearly nothing, or absurd. Least squares always has an answer."""
     rows, noisy, precision, _ = family.measured
     is_finite, own = (x < LARGEST).all(), _misfits(x, rows, noisy, precision)
-    allowed = MISFIT * np.count_nonzero((precision > 0) & (precision < NEARLY_EXACT), axis=0) + LEEWAY
+    in_all = MISFIT * np.count_nonzero((precision > 0) & (precision < NEARLY_EXACT), axis=0) + LEEWAY
+    allowed = np.stack([in_all, np.full_like(in_all, WORST)])
     if is_finite and (own < allowed).all():
         return x
     other = least_squares.fit(family.parent, family.measured, family.limits)
@@ -98,13 +100,18 @@ def _unless_it_misfits(x: Floats, family: Family) -> Floats:
 
 @kernel
 def _misfits(x: Floats, rows: Ints, noisy: Floats, precision: Floats) -> Floats:
-    """Each child's sum of squared standardised residuals."""
+    """Each child's sum of squared standardised residuals, and below that the largest of them."""
     residuals = noisy.copy()
     for cell in range(len(x)):
         for row in rows[cell]:
             for child in range(x.shape[1]):
                 residuals[row, child] -= x[cell, child]
-    misfits: Floats = (precision * residuals**2).sum(axis=0)
+    misfits = np.zeros((2, x.shape[1]))
+    for row in range(len(noisy)):
+        for child in range(x.shape[1]):
+            square = precision[row, child] * residuals[row, child] ** 2
+            misfits[0, child] += square
+            misfits[1, child] = max(misfits[1, child], square)
     return misfits
 
 
