@@ -47,9 +47,7 @@ def read_districts(source: TableSource, by_state: "TableSource | None", year: in
             raise InputError(f'The file of spending has no state "{states[0]}", nor any other of {sheet.name}.')
         if not is_known.all():
             missing = ", ".join(states.filter(~is_known).unique(maintain_order=True))
-            notes.append(
-                f"The file of spending lacks {missing}, so {(~is_known).sum():,} of the districts are left out."
-            )
+            notes.append(f"The file of spending lacks {missing}. Districts left out for that: {(~is_known).sum():,}.")
         sheet, spending = sheet.filter(is_known), np.array([rates[state] for state in states.filter(is_known)])
     eligible, children = (sheet.whole_numbers(names[name]).astype(float) for name in ("eligible", "children"))
     if not children.any() or not eligible.any():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from tallyveil.arrays import Bools, Histograms, Ints, membership, values_at
 from tallyveil.attacks.auditor import EXPOSED, cell_ranges
@@ -12,7 +13,9 @@ from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.protection.request import Protected, Request
 from tallyveil.solving.search import NEVER, hide_complements, start_walk
+from tallyveil.tables.columns import PLACES
 from tallyveil.tables.published import HIDDEN, NO_LIMIT, Published
+from tallyveil.tables.writing import require_free_names
 
 STEPS, TRIES = 24, 200
 
@@ -92,7 +95,10 @@ def _freed(equations: Equations, exact: list[Bools], truth: Histograms, batch: I
 
 def _audit(published: Published, small: list[Bools]) -> None:
     """A second opinion, by the audit's arithmetic on what is to be published."""
+    require_free_names(published.study, PLACES)
     found = cell_ranges(published, None, 0)
+    if published.study.tree.leaves > 1:  # kinds of area that the audit had to leave out come last
+        found = found.sort(pl.col("level").cast(pl.Enum([grid.kind for grid in published.grids])), maintain_order=True)
     is_small = np.concatenate([own[grid.is_in_doubt] for grid, own in zip(published.grids, small, strict=True)])
     if (is_small & (found["finding"] == EXPOSED).to_numpy()).any():
         raise AssertionError("The audit worked out a small cell, so nothing was written. This is a fault in tallyveil.")
