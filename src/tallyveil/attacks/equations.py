@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import vstack
 
-from tallyveil.arrays import Bools, Ints, membership
+from tallyveil.arrays import Bools, Histograms, Ints, membership
 from tallyveil.jit import kernel
 from tallyveil.solving.expectation import Targets
 from tallyveil.solving.system import UNLIMITED, Lists, Rows, System, components, lists, ones, runs
@@ -49,7 +49,8 @@ class Equations:
         """
         self.published, self.left_out, study = published, list(without), published.study
         self.place_of = places_of(published)
-        self.places = int(self.place_of.max()) + 1
+        self.first_leaves = np.unique(self.place_of, return_index=True)[1]
+        self.places = len(self.first_leaves)
         grids = [*published.grids, *_bounds(published)]
         self.classes = classes or classes_of(published, grids)
         self.is_complete, self.grids = not without, list[Grid]()
@@ -58,8 +59,7 @@ class Equations:
             self.is_complete &= bool(can_answer.all())
             if grid.kind not in without and can_answer.any() and (every_grid or not _adds_nothing(published, grid)):
                 self.grids.append(grid if can_answer.all() else grid.asking(can_answer))
-        leaves = np.unique(self.place_of, return_index=True)[1]
-        self.area_of = [study.area_of(grid.kind)[leaves] for grid in self.grids]
+        self.area_of = [study.area_of(grid.kind)[self.first_leaves] for grid in self.grids]
         self.covering = [grid.questions.covering(self.classes.cells) for grid in self.grids]
         self.possible = np.bincount(self.classes.of_cell, study.rules.possible) > 0
         self.first_fact = np.cumsum([0, *(grid.shown.size for grid in self.grids)])
@@ -145,10 +145,13 @@ class Equations:
         system = System.plain(sums, np.full(len(places), UNLIMITED))
         return Problem(system, places, classes, facts, facts[:0], targets_of(shown, low, high))
 
+    def by_place(self, by_leaf: Histograms) -> Histograms:
+        return membership(self.place_of, self.places).T.tocsr() @ by_leaf
+
     def describe_places(self, places: Ints) -> pl.DataFrame:
         """The code of each one's first leaf, and how many leaves it has if any place has several."""
-        leaves, sizes = np.unique(self.place_of, return_index=True, return_counts=True)[1:]
-        codes = self.published.study.codes.gather(leaves[places]).to_frame()
+        sizes = np.bincount(self.place_of)
+        codes = self.published.study.codes.gather(self.first_leaves[places]).to_frame()
         return codes.with_columns(areas_together=sizes[places]) if sizes.max() > 1 else codes
 
     def locate(self, facts: Ints) -> tuple[Ints, Ints]:

@@ -29,7 +29,7 @@ class Prior:
         self._finest = max(range(len(equations.grids)), key=lambda at: len(equations.grids[at].shown))
         # The largest cell of an area is its total, or the nearest thing to it.
         by_area = np.append(np.where(finest.is_shown, finest.shown, finest.low).max(axis=1), 0)
-        areas = equations.published.study.area_of(finest.kind)[np.unique(equations.place_of, return_index=True)[1]]
+        areas = equations.published.study.area_of(finest.kind)[equations.first_leaves]
         self.sizes: Floats = np.maximum(by_area[areas] / np.bincount(areas + 1)[areas + 1], 0.5)
         self._counts = self._region()
         self.shares: Floats = self._counts / self._counts.sum()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, membership, row_sums, values_at
+from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, row_sums, values_at
 from tallyveil.attacks.attacker import Attacker, Outside
 from tallyveil.attacks.people import People, match, people_in
 from tallyveil.attacks.reconstruct import CERTAIN, Reconstruction
@@ -166,7 +166,7 @@ def confidence(found: Reconstruction, detail: Classes) -> tuple[Ints, Ints, Floa
 def ranking(found: Reconstruction, detail: Classes, truth: Histograms, rng: np.random.Generator) -> pl.DataFrame:
     """Of the top distinct records, the percent that really occur. They are ranked by confidence, and by commonness."""
     (places, classes, scores), counts = confidence(found, detail), at_detail(found, found.draws[0].counts, detail)
-    true = membership(found.equations.place_of, found.equations.places).T.tocsr() @ detail.counts(truth)
+    true = found.equations.by_place(detail.counts(truth))
     is_real, ties = values_at(true, places, classes) > 0, rng.random(len(places))
     common = row_sums(counts)[places] * counts.sum(axis=0)[classes]
     tops, parts = np.setdiff1d(np.ceil(np.linspace(0, len(places), RANK_STEPS + 1)).astype(np.int64), [0]), []

@@ -9,6 +9,7 @@ from tallyveil.arrays import Floats
 from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_headings, read_table
 from tallyveil.study.sheet import loosely
+from tallyveil.tables.columns import MARGINS
 
 # Our names, and those of the Census Bureau's Small Area Income and Poverty Estimates.
 SAIPE = {
@@ -58,7 +59,7 @@ def read_districts(source: TableSource, by_state: "TableSource | None", year: in
 
 
 def _is_total(column: str) -> pl.Expr:
-    return loosely(pl.col(column)).is_in(["total", "totals", "all"])
+    return loosely(pl.col(column)).is_in(MARGINS)
 
 
 def _spending(source: TableSource, year: int | None) -> dict[str, float]:

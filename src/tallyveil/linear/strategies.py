@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
         That is enough in L1. In L2 it is enough only if no two columns point apart, so negative weights double it.
         """
-        power = 1 if budget.unit == "epsilon" else 2
+        power = budget.power
         opposed = power == 2 and budget.neighbours == "replace" and any((matrix < 0).any() for matrix in self.matrices)
         return budget.part(self.share / (self.sensitivity(power) * (2 if opposed else 1))).noise()
 

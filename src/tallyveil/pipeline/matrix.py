@@ -82,7 +82,7 @@ def matrix(
         if has_own
         else budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=neighbours or usual)
     )
-    power = 1 if budget.unit == "epsilon" else 2
+    power = budget.power
     strategies = {"identity": identity(wanted.shape), "tree": tree(wanted.shape), "optimised": optimised(wanted, power)}
     result = {
         **budget.guarantee(),
@@ -141,14 +141,14 @@ def _given(source: "TableSource | Floats", schema: Schema | None) -> Workload:
 
 def _direct(workload: Workload, budget: Budget) -> dict[str, Any]:
     """Continuous noise on each query itself, with nothing fitted. It is only a yardstick."""
-    power = 1 if budget.unit == "epsilon" else 2
+    power = budget.power
     unit, moves = workload.sensitivity(power) ** (1 / power), 2 if budget.neighbours == "replace" else 1
     spread = math.sqrt(2) * moves / budget.amount if power == 1 else math.sqrt(moves / (2 * budget.amount))
     return {"sensitivity": unit, "size": workload.queries * unit**2, "unit_rmse": unit, "rmse": unit * spread}
 
 
 def _figures(strategy: Strategy, workload: Workload, budget: Budget) -> dict[str, Any]:
-    power, parts = 1 if budget.unit == "epsilon" else 2, strategy.parts
+    power, parts = budget.power, strategy.parts
     size, error = (
         size_of(strategy, workload, power),
         strategy.squared_error(workload, [part.noise(budget).variance for part in parts]),

@@ -119,7 +119,7 @@ def request_for(
 
 
 def _households(study: Study, truth: Histograms, records: "TableSource | None") -> tuple[People, Ints]:
-    """An identifier need be unique only within its leaf. Those with none, or outside households, never move."""
+    """An identifier need be unique only within its leaf. Those who have no household never move."""
     if not (column := study.settings.roles.household):
         people = people_in(truth)
         at_home = study.schema.where(roles_of(study).in_households)[people.cells]

@@ -1,14 +1,13 @@
 """Choosing what to measure: the error model proposes, and simulation decides."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
 from tallyveil.arrays import Floats, Histograms
-from tallyveil.cores import cores
+from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.estimate.bayes import Bayes
 from tallyveil.planning.error_model import ErrorModel, straying
@@ -142,7 +141,7 @@ class Planner:
         return replace(study, settings=settings)
 
     def _scale_budget(self, error_ratio: float) -> None:
-        factor = np.clip(error_ratio ** (1 if self._budget.unit == "epsilon" else 2), 0.01, 100)
+        factor = np.clip(error_ratio**self._budget.power, 0.01, 100)
         amount = np.clip(float(self._budget.amount) * factor, 1e-6, 1e9)
         self._budget = replace(self._budget, amount=Fraction(f"{amount:.3g}"))
 
@@ -164,5 +163,4 @@ class Planner:
             result: Floats = np.mean([mean_errors(study, gaps, self.goals) for gaps in runs], axis=0)
             return result
 
-        with ThreadPoolExecutor(cores()) as pool:
-            return np.array(list(pool.map(errors, map(self.study_with, options))))
+        return np.array(in_threads(errors, map(self.study_with, options)))

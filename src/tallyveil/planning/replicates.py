@@ -6,11 +6,10 @@ released again with new noise, and the difference is one *replicate* of the rele
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tallyveil.arrays import Histograms
-from tallyveil.cores import cores
+from tallyveil.cores import in_threads
 from tallyveil.estimate.bayes import PosteriorDraw
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.estimate.tasks import Spreads
@@ -36,5 +35,4 @@ def replicates(
         advance(1)
         return population, release
 
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(replicate, range(replicate_count(counts))))
+    return in_threads(replicate, range(replicate_count(counts)))

@@ -44,6 +44,11 @@ class Budget:
             return cls("epsilon", Fraction(str(guarantee["epsilon"])), guarantee["neighbours"])
         return cls("rho", Fraction(str(guarantee["rho"])), guarantee["neighbours"], Fraction(str(guarantee["delta"])))
 
+    @property
+    def power(self) -> int:
+        """A shift of the answers costs its size to this power."""
+        return 1 if self.unit == "epsilon" else 2
+
     def part(self, share: Fraction) -> "Budget":
         return replace(self, amount=self.amount * share)
 

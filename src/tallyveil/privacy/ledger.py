@@ -173,30 +173,27 @@ def _joined(database: sqlite3.Connection, marks: Sequence[str], name: str) -> st
     return name
 
 
-def _approvals(database: sqlite3.Connection, datasets: Sequence[str]) -> list[Approval]:
-    rows = database.execute(
-        "SELECT approver, note, unit, amount, neighbours, delta, time FROM approvals "
-        f"WHERE dataset IN ({','.join('?' * len(datasets))}) ORDER BY rowid",
-        datasets,
-    )
-    return [
-        Approval(by, note, Budget(unit, Fraction(amount), neighbours, Fraction(delta)), time)
-        for by, note, unit, amount, neighbours, delta, time in rows
-    ]
-
-
 def _datasets(database: sqlite3.Connection, marks: Sequence[str]) -> list[str]:
     query = f"SELECT DISTINCT dataset FROM marks WHERE mark IN ({','.join('?' * len(marks))})"
     return [dataset for (dataset,) in database.execute(query, marks)]
 
 
 def _charges(database: sqlite3.Connection, datasets: Sequence[str]) -> list[Charge]:
+    return [Charge(*entry) for entry in _entries(database, "charges", "id, purpose", datasets)]
+
+
+def _approvals(database: sqlite3.Connection, datasets: Sequence[str]) -> list[Approval]:
+    return [Approval(*entry) for entry in _entries(database, "approvals", "approver, note", datasets)]
+
+
+def _entries(
+    database: sqlite3.Connection, table: str, texts: str, datasets: Sequence[str]
+) -> Iterator[tuple[str, str, Budget, str]]:
+    """Two columns of text, the budget and the time, oldest first."""
     rows = database.execute(
-        "SELECT id, purpose, unit, amount, neighbours, delta, time FROM charges "
+        f"SELECT {texts}, unit, amount, neighbours, delta, time FROM {table} "
         f"WHERE dataset IN ({','.join('?' * len(datasets))}) ORDER BY rowid",
         datasets,
     )
-    return [
-        Charge(identifier, purpose, Budget(unit, Fraction(amount), neighbours, Fraction(delta)), time)
-        for identifier, purpose, unit, amount, neighbours, delta, time in rows
-    ]
+    for first, second, unit, amount, neighbours, delta, time in rows:
+        yield first, second, Budget(unit, Fraction(amount), neighbours, Fraction(delta)), time

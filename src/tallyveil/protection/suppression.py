@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Histograms, Ints, membership, values_at
+from tallyveil.arrays import Bools, Histograms, Ints, values_at
 from tallyveil.attacks.auditor import EXPOSED, cell_ranges
 from tallyveil.attacks.contradictions import name_of
 from tallyveil.attacks.equations import Equations
@@ -59,7 +59,7 @@ def _with_complements(request: Request, small: list[Bools]) -> list[Bools]:
     if not any(each.any() for each in small):
         return hidden
     equations = Equations(_hiding(request, small, NO_LIMIT), every_grid=True)
-    truth = membership(equations.place_of, equations.places).T.tocsr() @ equations.classes.counts(request.truth)
+    truth = equations.by_place(equations.classes.counts(request.truth))
     batches = equations.batches(equations.open_counts)
     seeds = request.rng("suppression").integers(2**32, size=len(batches)).tolist()
     for facts in in_threads(
@@ -76,7 +76,7 @@ def _freed(equations: Equations, exact: list[Bools], truth: Histograms, batch: I
     if not len(problem.places):
         return problem.facts[:0]
     sums, (grids, cells) = problem.system.sums, equations.locate(problem.facts)
-    is_fixed, is_small = np.ones((2, len(sums)), bool) * [[True], [False]]
+    is_fixed, is_small = np.ones(len(sums), bool), np.zeros(len(sums), bool)
     for number, (grid, own) in enumerate(zip(equations.grids, exact, strict=False)):
         at = cells[grids == number]
         is_fixed[grids == number], is_small[grids == number] = own[at % len(own)], grid.shown.ravel()[at] == HIDDEN
