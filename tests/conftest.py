@@ -1,4 +1,9 @@
+import json
 import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -107,6 +112,49 @@ def ledger_path(tmp_path, monkeypatch):
     path = tmp_path / "ledger.sqlite"
     monkeypatch.setenv("TALLYVEIL_LEDGER", str(path))
     return path
+
+
+@contextmanager
+def running(*arguments):
+    """A server on a free port of the loopback: its process and its address."""
+    command = [Path(sys.executable).with_name("tallyveil"), *arguments, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, json.loads("".join(process.stdout.readline() for _ in range(3)))["address"]
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Chromium, which `.ci/run` installs and requires."""
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("TALLYVEIL_NO_SKIPS") else pytest.skip)("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic", "--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on any error in the browser's console, and on any request that leaves the machine."""
+    faults = []
+
+    def watch(route):
+        if route.request.url.startswith(("http://127.0.0.1:", "file:")):
+            route.continue_()
+        else:
+            faults.append(route.request.url)
+            route.abort()
+
+    with browser.new_context() as context:
+        context.route("**/*", watch)
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        yield page
+    assert faults == []
 
 
 @pytest.fixture(scope="session")

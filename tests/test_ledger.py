@@ -18,7 +18,7 @@ BUDGET = Budget("rho", Fraction(1, 3), "replace")
 
 
 def charges():
-    return Ledger().charges(["name:two towns"])
+    return Ledger().account(["name:two towns"]).charges
 
 
 def test_a_second_release_needs_a_flag_and_shows_the_total(example, tmp_path, ledger_path):
@@ -67,8 +67,8 @@ def test_other_people_under_another_name_start_afresh(example, tmp_path):
 def test_a_charge_that_links_two_data_sets_joins_them():
     for number, marks in enumerate([["a", "b"], ["c", "d"], ["b", "c"]]):
         Ledger().charge(marks, Charge(str(number), "", BUDGET), again=True)
-    assert [charge.id for charge in Ledger().charges(["a"])] == ["0", "1", "2"]
-    assert Ledger().charges(["d"])[0].budget == BUDGET
+    assert [charge.id for charge in Ledger().account(["a"]).charges] == ["0", "1", "2"]
+    assert Ledger().account(["d"]).charges[0].budget == BUDGET
 
 
 def test_only_one_of_many_racing_releases_is_the_first():
@@ -174,10 +174,3 @@ def test_an_approval_of_pure_dp_does_not_cover_zcdp(example):
     tallyveil.ledger("approve", example.folder, by="the board", epsilon=100)
     with pytest.raises(tallyveil.InputError, match="approved epsilon 100"):
         tallyveil.release(example, example.out)
-
-
-def test_a_ledger_of_the_first_format_keeps_its_charges(example, ledger_path):
-    tallyveil.release(example, example.out)
-    with closing(sqlite3.connect(ledger_path)) as database:
-        database.executescript("DROP TABLE approvals; PRAGMA user_version = 1")
-    assert tallyveil.ledger("approve", example.folder, by="the board")["total"]["rho"] == 0.5

@@ -142,7 +142,7 @@ def test_a_killed_command_finishes_with_the_same_noise_and_one_charge(region, tm
             shutil.copy(out / "private/frozen.json", copy / "private")
     finished = tallyveil.release(region[0], out, workers=1)
     assert finished.counts.equals(tallyveil.release(region[0], copy, workers=1).counts)
-    assert len(Ledger().charges([name])) == finished.statement["dataset"]["releases"] == 1
+    assert len(Ledger().account([name]).charges) == finished.statement["dataset"]["releases"] == 1
     assert {path.name for path in (out / "private").iterdir()} <= {"lock", "run.json"}
 
 

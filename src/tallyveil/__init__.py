@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.matrix import matrix
     from tallyveil.pipeline.plan import plan
     from tallyveil.pipeline.protect import protect
+    from tallyveil.pipeline.query import query
+    from tallyveil.pipeline.query_desk import query_desk
     from tallyveil.pipeline.release import release
     from tallyveil.pipeline.survey import survey
     from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
+    from tallyveil.web.serve import serve
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +47,10 @@ __all__ = [
     "matrix",
     "plan",
     "protect",
+    "query",
+    "query_desk",
     "release",
+    "serve",
     "survey",
     "synth",
     "tabulate",
@@ -54,7 +60,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Loaded on first use: Numba and Polars take a second to import, and `--help` needs neither.
     if name in __all__:
-        return getattr(import_module(f"tallyveil.pipeline.{name}"), name)
+        package = "web" if name in ("console", "serve") else "pipeline"
+        return getattr(import_module(f"tallyveil.{package}.{name}"), name)
     raise AttributeError(f"module 'tallyveil' has no attribute {name!r}")
 
 

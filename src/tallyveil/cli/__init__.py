@@ -23,7 +23,9 @@ from tallyveil.cli import (
     matrix,
     plan,
     protect,
+    query,
     release,
+    serve,
     survey,
     synth,
     tabulate,
@@ -46,6 +48,8 @@ for command in (
     protect.protect,
     compare.compare,
     matrix.matrix,
+    query.query,
+    serve.serve,
     synth.synth,
 ):
     app.command()(command)

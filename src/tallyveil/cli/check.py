@@ -14,7 +14,8 @@ def check(study: StudyArgument, link: LinkOption = None, as_json: JsonOption = F
     records = "none, as it has stored measurements" if result["people"] is None else f"{result['people']:,}"
     print(f"Records: {records}, over {result['cells']:,} combinations of values")
     print(f"Guarantee: {guarantee_in_words(result)}")
-    if result["earlier_releases"]:
-        print(f"Earlier releases of this data set: {result['earlier_releases']}. Another needs --again.")
+    for kind in ("releases", "queries"):
+        if earlier := result[f"earlier_{kind}"]:
+            print(f"Earlier {kind} of this data set: {earlier}. A release needs --again.")
     for note in result["notes"]:
         print(f"Note: {note}")

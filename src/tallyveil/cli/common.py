@@ -32,6 +32,7 @@ StandInOption = Annotated[str | None, typer.Option(help='Public records, or "syn
 EpsilonOption = Annotated[float | None, typer.Option(help="Pure DP if alone, and Gaussian noise with a delta.")]
 RhoOption = Annotated[float | None, typer.Option(help="zCDP, with Gaussian noise.")]
 DeltaOption = Annotated[float | None, typer.Option(help="For Gaussian noise. The default is 1e-10.")]
+PortOption = Annotated[int, typer.Option(help="0 is any free port.")]
 NeighboursOption = Annotated[str | None, typer.Option(help="replace or add-remove.")]
 
 
@@ -43,7 +44,7 @@ def epsilons_in(text: str) -> list[float]:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, indent=2))
+    print(json.dumps(result, indent=2), flush=True)
 
 
 def print_rows(table: "pl.DataFrame", saved: Path | None, *, as_json: bool) -> None:

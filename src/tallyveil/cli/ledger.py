@@ -4,14 +4,15 @@ import typer
 
 import tallyveil
 from tallyveil.cli.common import DeltaOption, EpsilonOption, JsonOption, RhoOption, StudyArgument, print_json
-from tallyveil.report.wording import guarantee_in_words
+from tallyveil.report.wording import figure, guarantee_in_words
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="What a data set has spent, and may spend.")
+AnalystArgument = Annotated[str, typer.Argument(help="The analyst's name.")]
 
 
 @app.command()
 def show(study: StudyArgument, as_json: JsonOption = False) -> None:
-    """List the charges and approvals of the study's data set."""
+    """List the charges, approvals and analysts of the study's data set."""
     _print(tallyveil.ledger("show", study), as_json)
 
 
@@ -29,6 +30,25 @@ def approve(
     _print(tallyveil.ledger("approve", study, by=by, note=note, epsilon=epsilon, rho=rho, delta=delta), as_json)
 
 
+@app.command()
+def grant(
+    study: StudyArgument,
+    analyst: AnalystArgument,
+    epsilon: EpsilonOption = None,
+    rho: RhoOption = None,
+    delta: DeltaOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set an analyst's total allowance for queries. A new analyst's token is printed, this once."""
+    _print(tallyveil.ledger("grant", study, analyst=analyst, epsilon=epsilon, rho=rho, delta=delta), as_json)
+
+
+@app.command()
+def revoke(study: StudyArgument, analyst: AnalystArgument, as_json: JsonOption = False) -> None:
+    """End an analyst's token. What they have spent stays spent, and the next grant makes a new token."""
+    _print(tallyveil.ledger("revoke", study, analyst=analyst), as_json)
+
+
 def _print(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
@@ -36,5 +56,12 @@ def _print(result: dict[str, Any], as_json: bool) -> None:
     for each in result["approvals"]:
         print(f"{each['date']}: {each['by']} approved {guarantee_in_words(each)}. {each['note']}".strip())
     for each in result["charges"]:
-        print(f"{each['time'][:10]}: {guarantee_in_words(each)}, {each['purpose']}")
+        asker = "" if each["analyst"] is None else f", for {each['analyst'] or 'the curator'}"
+        print(f"{each['time'][:10]}: {guarantee_in_words(each)}, {each['purpose']}{asker}")
+    for each in result["analysts"]:
+        spent, allowance, left = (figure(each[name]) for name in ("spent", "allowance", "left"))
+        state = "is revoked" if each["is_revoked"] else f"can spend {left} more"
+        print(f"{each['analyst']} has spent {each['unit']} = {spent} of {allowance}, and {state}.")
     print(f"Spent in all: {guarantee_in_words(result['total']) if result['total'] else 'nothing'}.")
+    if result["token"]:
+        print(f"The analyst's token, which cannot be shown again: {result['token']}")

@@ -46,8 +46,8 @@ def release(
         return
     statement = result.statement
     print(statement["notice"] or f"Guarantee: {guarantee_in_words(statement)}")
-    if (dataset := statement["dataset"]) and dataset["releases"] > 1:
-        print(f"All {dataset['releases']} releases together: {guarantee_in_words(dataset['total'])}")
+    if (dataset := statement["dataset"]) and dataset["releases"] + dataset["queries"] > 1:
+        print(f"With earlier releases and queries: {guarantee_in_words(dataset['total'])}")
     if statement["link"] and statement["link"]["total"]:
         print(f"With the release that it is bound to: {guarantee_in_words(statement['link']['total'])}")
     print(f"{'Simulation' if statement['simulation'] else 'Ready to publish'}: {result.folder}")

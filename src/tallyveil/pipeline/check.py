@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tallyveil.answering.menu import Menu
 from tallyveil.pipeline.inputs import Inputs, read_inputs
 from tallyveil.pipeline.statement import unmeasured
 from tallyveil.privacy.accounting import Budget
-from tallyveil.privacy.ledger import Ledger
+from tallyveil.privacy.ledger import Account, Ledger
 from tallyveil.records.identity import marks
-from tallyveil.records.read import Records
+from tallyveil.records.read import Records, read_rows
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import load_study
@@ -33,13 +34,18 @@ def check(
     inputs = read_inputs(load_study(study, areas), records, link)
     loaded, tree = inputs.study, inputs.study.tree
     read = inputs.source if isinstance(inputs.source, Records) else None
+    account = Ledger(ledger).account(marks(loaded, read)) if read else Account([], [])
+    if loaded.settings.queries and read:
+        menu = Menu(loaded).settings
+        read_rows(loaded, records, menu.numbers, menu.missing)
     return {
         "title": loaded.settings.title,
         "areas": {level: len(tree.nodes(tree.levels.index(level))) for level in loaded.settings.areas.levels},
         "cells": loaded.schema.size,
         "people": read and int(read.truth.sum()),
         **Budget.declared(loaded.settings.privacy).guarantee(),
-        "earlier_releases": len(Ledger(ledger).charges(marks(loaded, read))) if read else 0,
+        "earlier_releases": account.releases,
+        "earlier_queries": len(account.charges) - account.releases,
         "notes": [
             *(unmeasured(loaded, inputs.allocation) if loaded.settings.measure else ()),
             *(_list_of_areas(inputs) if read else ()),

@@ -1,10 +1,12 @@
-"""What a data set has spent, and what was approved for it."""
+"""What a data set has spent, what was approved for it, and who may query it."""
 
 from os import PathLike
 from typing import Any
 
-from tallyveil.errors import InputError
-from tallyveil.privacy.accounting import Budget, budget_of, compose
+from tallyveil.answering.menu import Menu
+from tallyveil.errors import refuse_any
+from tallyveil.privacy.accounting import Budget, budget_of
+from tallyveil.privacy.allowances import Allowances
 from tallyveil.privacy.ledger import Approval, Ledger
 from tallyveil.records.identity import marks
 from tallyveil.records.read import read_records
@@ -20,6 +22,7 @@ def ledger(
     *,
     by: str = "",
     note: str = "",
+    analyst: str = "",
     epsilon: float | None = None,
     rho: float | None = None,
     delta: float | None = None,
@@ -27,27 +30,43 @@ def ledger(
     records: "TableSource | None" = None,
     ledger: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """`step` is "show", or "approve": record that `by` approved a total budget, by default the study's own.
+    """Take a `step`, and return the data set's account.
 
-    From then on, anything that would take the data set past that total is refused.
+    "show" changes nothing. "approve" records that `by` approved a total budget, by default the study's own, and
+    anything beyond it is then refused. "grant" sets an `analyst`'s allowance, and gives a `token` if they have none.
+    "revoke" ends that token.
     """
-    require_among(step, ["show", "approve"], "something to do with the ledger")
-    if (step == "approve") != bool(by.strip()):
-        raise InputError("An approval needs the name of whoever gave it, and nothing else does.")
+    require_among(step, ["show", "approve", "grant", "revoke"], "something to do with the ledger")
+    by, analyst, is_for_analyst = by.strip(), " ".join(analyst.split()), step in ("grant", "revoke")
+    refuse_any(
+        {
+            "An approval needs the name of whoever gave it, and nothing else does.": (step == "approve") != bool(by),
+            "To grant or revoke, name the analyst. Nothing else takes one.": is_for_analyst != bool(analyst),
+        }
+    )
     loaded, book = load_study(study, areas), Ledger(ledger)
-    own, privacy = marks(loaded, read_records(loaded, records)), loaded.settings.privacy
+    cap = Menu(loaded).cap if is_for_analyst or loaded.settings.queries else None
+    own, privacy, token = marks(loaded, read_records(loaded, records)), loaded.settings.privacy, None
+    is_given = step == "grant" or (epsilon, rho, delta) != (None, None, None)
+    given = budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=privacy.neighbours) if is_given else None
+    allowances = Allowances(book, own, cap) if cap else None
     if step == "approve":
-        is_given = (epsilon, rho, delta) != (None, None, None)
-        budget = (
-            budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=privacy.neighbours)
-            if is_given
-            else Budget.declared(privacy)
-        )
-        book.approve(own, Approval(by.strip(), note, budget))
-    charges = book.charges(own)
+        book.approve(own, Approval(by, note, given or Budget.declared(privacy)))
+    elif step == "grant" and allowances and given:
+        unit = allowances.cap.unit
+        refuse_any({f"The cap is {allowances.cap}. Give the allowance as {unit} too.": given.unit != unit})
+        token = allowances.grant(analyst, given)
+    elif step == "revoke" and allowances:
+        allowances.revoke(analyst)
+    account = book.account(own)
     return {
         "ledger": str(book.path),
-        "charges": [{"time": each.time, "purpose": each.purpose, **each.budget.guarantee()} for each in charges],
-        "total": compose([each.budget for each in charges]).guarantee() if charges else None,
-        "approvals": [each.as_cited() | {"note": each.note} for each in book.approvals(own)],
+        "charges": [
+            {"time": each.time, "purpose": each.purpose, "analyst": each.analyst, **each.budget.guarantee()}
+            for each in account.charges
+        ],
+        "total": account.as_stated()["total"],
+        "approvals": [each.as_cited() | {"note": each.note} for each in account.approvals],
+        "analysts": allowances.standings() if allowances and book.path.exists() else [],
+        "token": token,
     }

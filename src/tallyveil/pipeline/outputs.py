@@ -46,6 +46,7 @@ def write_study(folder: Path, study: Study) -> None:
     for name, key in PATHS:
         public.get(name, {}).pop(key, None)
     public.pop("records", None)
+    public.pop("queries", None)
     public["areas"]["file"] = AREAS
     if (folder / MEASUREMENTS).exists():
         public["measurements"] = {"file": MEASUREMENTS}

@@ -49,8 +49,21 @@ class Budget:
         """A shift of the answers costs its size to this power."""
         return 1 if self.unit == "epsilon" else 2
 
+    @property
+    def nothing(self) -> "Budget":
+        """Composing with this converts to its unit and neighbours, where that can be done."""
+        return self.part(Fraction(0))
+
     def part(self, share: Fraction) -> "Budget":
         return replace(self, amount=self.amount * share)
+
+    def left_after(self, total: "Budget") -> Fraction:
+        """Negative if the total is more, or is in another unit or of other neighbours."""
+        is_comparable = (total.unit, total.neighbours) == (self.unit, self.neighbours)
+        return self.amount - total.amount if is_comparable else Fraction(-1)
+
+    def __str__(self) -> str:
+        return f"{self.unit} {float(self.amount):.10g} ({self.neighbours} neighbours)"
 
     def noise(self) -> Noise:
         """The noise for each cell of one table, over areas that do not overlap.
@@ -58,10 +71,24 @@ class Budget:
         Adding a record moves one cell by 1, and replacing a record moves two. Moving a cell costs
         1 / scale in pure DP, and 1 / (2 sigma^2) in zCDP (Canonne, Kamath and Steinke, arXiv 2004.00010).
         """
-        cost_of_a_cell = self.amount / (2 if self.neighbours == "replace" else 1)
+        return self.noise_to_hide(2 if self.neighbours == "replace" else 1)
+
+    def noise_to_hide(self, shift: int) -> Noise:
+        """For whole-number answers whose changes between neighbours, each to the `power`, sum to at most `shift`."""
         if self.unit == "epsilon":
-            return Noise.geometric(1 / cost_of_a_cell)
-        return Noise.gaussian(1 / (2 * cost_of_a_cell))
+            return Noise.geometric(shift / self.amount)
+        return Noise.gaussian(shift / (2 * self.amount))
+
+    def noise_for_sums(self, low: int, high: int, groups: int) -> Noise:
+        """For sums over disjoint groups of a whole number from `low` to `high`. A record may be in no group.
+
+        A record that comes or goes moves one sum by its value. One that is replaced may also move one sum by the
+        difference of two values, or leave one group and join another.
+        """
+        shift = max(abs(low), abs(high)) ** self.power
+        if self.neighbours == "replace":
+            shift = max((high - low) ** self.power, shift * min(groups, 2))
+        return self.noise_to_hide(shift)
 
     def guarantee(self) -> dict[str, Any]:
         pure = self.unit == "epsilon"
@@ -87,9 +114,10 @@ def budget_of(**given: float | str | None) -> Budget:
         ) from None
 
 
-def compose(budgets: Sequence[Budget]) -> Budget:
+def compose(budgets: Sequence[Budget], times: Sequence[int] | None = None) -> Budget:
     """What several releases of one data set guarantee together, reported at the last one's delta.
 
+    Each counts once, or so many `times`.
     A replacement is a removal and an addition, which doubles an epsilon and quadruples a rho.
     Pure epsilon-DP implies (epsilon^2 / 2)-zCDP. Neither conversion holds the other way.
     """
@@ -105,7 +133,8 @@ def compose(budgets: Sequence[Budget]) -> Budget:
             return budget.amount * steps**2
         return budget.amount * steps if total.unit == "epsilon" else (budget.amount * steps) ** 2 / 2
 
-    return replace(total, amount=sum(map(converted, budgets), Fraction(0)))
+    repeated = zip(budgets, times or [1] * len(budgets), strict=True)
+    return replace(total, amount=sum((converted(budget) * number for budget, number in repeated), Fraction(0)))
 
 
 def epsilon_for(rho: Fraction, delta: Fraction) -> float:

@@ -14,7 +14,7 @@ from tallyveil.arrays import Ints
 from tallyveil.jit import kernel
 from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import Randomness
-from tallyveil.privacy.sampler import BITS, MASK, Sampler
+from tallyveil.privacy.sampler import BITS, MASK, MAX_BUCKETS, Sampler
 
 GUIDE_BITS = 12
 UNDECIDED = -(2**63)
@@ -24,9 +24,9 @@ _sampler = lru_cache(256)(Sampler)  # a table is slow to certify, and every part
 
 
 class BulkSampler:
-    def __init__(self, noises: Sequence[Noise], randomness: Randomness) -> None:
+    def __init__(self, noises: Sequence[Noise], randomness: Randomness, buckets: int = MAX_BUCKETS) -> None:
         self._randomness = randomness
-        self._samplers = list(map(_sampler, noises))
+        self._samplers = [_sampler(noise, buckets) for noise in noises]
         tables = [sampler.thresholds() for sampler in self._samplers]
         starts = np.cumsum([0, *map(len, tables)])
         prefixes = np.arange(2**GUIDE_BITS) << BITS - GUIDE_BITS

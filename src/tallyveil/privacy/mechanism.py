@@ -10,13 +10,18 @@ from tallyveil.privacy.allocation import Allocation
 from tallyveil.privacy.bulk import NO_NOISE, BulkSampler
 from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import Randomness
+from tallyveil.privacy.sampler import MAX_BUCKETS
 from tallyveil.study.queries import Counts, Queries
 from tallyveil.study.schema import Schema
+
+FEW_BUCKETS = 2**9
 
 
 def with_noise(answers: Sequence[Ints], noises: Sequence[Noise], key: bytes) -> list[Ints]:
     """Each array of whole numbers, as [..., area], plus its own kind of noise. The key must measure nothing else."""
-    sampler, noisy, first = BulkSampler(noises, Randomness(key)), [], 0
+    # A short table is quicker to certify and slower to draw from. The distribution is the same.
+    buckets = min(max(FEW_BUCKETS, *(own.size // 2 for own in answers)), MAX_BUCKETS)
+    sampler, noisy, first = BulkSampler(noises, Randomness(key), buckets), [], 0
     for number, own in enumerate(answers):
         areas = own.shape[-1]
         queries, choice = first + np.arange(own.size // areas), np.full((1, areas), number)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from statistics import NormalDist
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,13 @@ class Noise:
 
     def exponent(self, magnitude: int) -> Fraction:
         return (self.quadratic * magnitude + self.linear) * magnitude
+
+    def margin(self, level: float) -> int:
+        """A size that the noise stays within, with at least this chance."""
+        if self.linear:  # P(|X| > k) = 2 p^(k + 1) / (1 + p), where p = exp(-linear)
+            return max(0, math.ceil(math.log(2 / (1 - level) / (1 + math.exp(-self.linear))) / self.linear) - 1)
+        # The discrete tail beyond k is below the continuous one (arXiv 2004.00010).
+        return math.ceil(NormalDist().inv_cdf((1 + level) / 2) / math.sqrt(2 * self.quadratic))
 
     @property
     def variance(self) -> float:

@@ -46,9 +46,9 @@ class Uniform:
 
 
 class Sampler:
-    def __init__(self, noise: Noise) -> None:
+    def __init__(self, noise: Noise, buckets: int = MAX_BUCKETS) -> None:
         self.noise = noise
-        self.step: int = next(2**n for n in count() if noise.exponent(MAX_BUCKETS * 2**n) >= TAIL_EXPONENT)
+        self.step: int = next(2**n for n in count() if noise.exponent(buckets * 2**n) >= TAIL_EXPONENT)
         self._cumulative = lru_cache(self._bound_cumulative)
 
     def draw(self, words: Iterator[int]) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints
+from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
 from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
 from tallyveil.spill import gathered
@@ -25,17 +25,28 @@ class Records:
     files: list[Path]
 
 
+@dataclass(frozen=True)
+class Rows:
+    leaves: Ints
+    cells: Ints
+    counts: Ints
+    numbers: dict[str, Floats]  # not a number where one is missing
+
+    def at(self, rows: slice | Ints) -> "Rows":
+        numbers = {name: values[rows] for name, values in self.numbers.items()}
+        return Rows(self.leaves[rows], self.cells[rows], self.counts[rows], numbers)
+
+
 def read_records(
     study: Study, source: "TableSource | None" = None, role: str = "records", scratch: Path | None = None
 ) -> Records:
     """The study's records, for which `source` can stand in. Those of a large study are kept in `scratch`."""
-    if source is None:
-        source = named_file(study.document, "records", study.settings.records.file)
+    source = _source(study, source)
     batches = partial(_batches, study, source, role)
     entries = ((batch.leaves, batch.cells, batch.counts) for batch in batches())
     truth = gathered(entries, parts_of(study).edges, study.schema.size, scratch)
     refuse_broken_bounds(study, truth, batches)
-    return Records(truth, table_files(Path(source), role) if isinstance(source, str | PathLike) else [])
+    return Records(truth, _files(source, role))
 
 
 def read_labelled(
@@ -45,9 +56,7 @@ def read_labelled(
 
     A label may be blank. With `once`, no two records may have the same one.
     """
-    if source is None:
-        source = named_file(study.document, "records", study.settings.records.file)
-    batches = list(_batches(study, source, "records", column))
+    batches = list(_batches(study, _source(study, source), "records", column))
     leaves, cells = (
         np.concatenate([getattr(b, name).repeat(b.counts) for b in batches]) for name in ("leaves", "cells")
     )
@@ -57,10 +66,33 @@ def read_labelled(
     return leaves, cells, labels
 
 
-def _batches(study: Study, source: TableSource, role: str, label: str | None = None) -> Iterator[Batch]:
+def read_rows(
+    study: Study, source: "TableSource | None", numbers: list[str], missing: list[str]
+) -> tuple[Rows, Records]:
+    """The records row by row, with further columns of numbers, which may be blank or a `missing` code."""
+    source = _source(study, source)
+    batches = (
+        (b.leaves, b.cells, b.counts, *(b.sheet.amounts_with_gaps(name, missing) for name in numbers))
+        for b in _batches(study, source, "records", *numbers)
+    )
+    leaves, cells, counts, *amounts = (np.concatenate(column) for column in zip(*batches, strict=True))
+    truth = histograms(leaves, cells, counts, (study.tree.leaves, study.schema.size))
+    rows = Rows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True)))
+    return rows, Records(truth, _files(source, "records"))
+
+
+def _source(study: Study, given: "TableSource | None") -> TableSource:
+    return named_file(study.document, "records", study.settings.records.file) if given is None else given
+
+
+def _files(source: TableSource, role: str) -> list[Path]:
+    return table_files(Path(source), role) if isinstance(source, str | PathLike) else []
+
+
+def _batches(study: Study, source: TableSource, role: str, *further: str) -> Iterator[Batch]:
     count, finest = study.settings.records.count, study.codes.name
     rows, people, name = 0, 0.0, ""
-    for sheet in read_batches(source, [finest, *study.settings.attributes, *filter(None, [count, label])], role):
+    for sheet in read_batches(source, [finest, *study.settings.attributes, *filter(None, [count]), *further], role):
         if not count and "count" in map(str.casefold, sheet.headings):
             raise InputError(
                 f'{sheet.name} has a column "count", but the study takes each row as one person. '

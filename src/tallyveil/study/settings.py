@@ -66,6 +66,7 @@ Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly
 Value = Annotated[str | int, PlainValidator(_value)]
 Values = Annotated[list[Value], BeforeValidator(_listed), BeforeValidator(_spelled_out), Field(min_length=1)]
 Where = dict[str, Values]
+Number = Annotated[float, Field(strict=True, ge=-1e15, le=1e15)]
 Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
 
 
@@ -78,7 +79,7 @@ class Section(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key not in known:
-                hint = suggestion(key, known)
+                key, hint = str(key).encode(errors="replace").decode(), suggestion(key, known)
                 raise PydanticCustomError("unknown", '"{key}" is not a known key.{hint}', {"key": key, "hint": hint})
         return given
 
@@ -265,6 +266,33 @@ class MeasureSettings(Section):
         return self
 
 
+class ParameterSettings(Section):
+    default: Number
+    low: Number
+    high: Number
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.low <= self.default <= self.high:
+            raise ValueError("the default must lie from low to high")
+        return self
+
+
+class FormulaSettings(ParameterSettings):
+    value: str = Field(max_length=2000)
+    grid: Amount | None = None
+    parameters: dict[str, ParameterSettings] = {}
+
+
+class QuerySettings(Section):
+    cap: Amount | None = None
+    tables: list[str] = []
+    areas: list[str] = []
+    numbers: list[str] = []
+    missing: list[str] = []
+    formulas: dict[str, FormulaSettings] = {}
+
+
 class Settings(Section):
     format: int = STUDY_FORMAT
     extends: None = None  # `document.py` has resolved it by now
@@ -288,6 +316,7 @@ class Settings(Section):
     regroup: dict[str, RegroupSettings] = {}
     measure: dict[str, MeasureSettings] = {}
     topdown: TopDownSettings = TopDownSettings()
+    queries: QuerySettings | None = None
 
     def as_written(self) -> dict[str, Any]:
         """The settings as the content of a study file."""

@@ -136,6 +136,14 @@ class Sheet:
         self.refuse((values < 0) & (not signed), lambda row: f"{column} is {text[row]}, and cannot be negative.")
         return values
 
+    def amounts_with_gaps(self, column: str, missing: Sequence[str]) -> Floats:
+        """Not a number where the value is blank, or one of the `missing` codes."""
+        distinct = self.frame[column].drop_nulls().unique() if missing else pl.Series([], dtype=pl.String)
+        codes = distinct.filter(loosely(distinct).is_in(loosely(pl.Series(missing, dtype=pl.String)).implode()))
+        is_given, values = self.holds(~pl.col(column).is_in(codes.implode())), np.full(len(self.frame), np.nan)
+        values[is_given] = self.filter(is_given).amounts(column, signed=True)
+        return values
+
     def values(self, column: str, declared: Sequence[str | int]) -> Ints:
         """The position of each row's value among those declared."""
         text = self.filled(column)

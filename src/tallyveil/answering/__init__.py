@@ -1,0 +1,1 @@
+"""Budgeted questions to confidential records. Start at `desk.py`."""

@@ -1,0 +1,96 @@
+"""Answers to questions on the menu, each charged to the ledger."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.answering.menu import Menu
+from tallyveil.answering.order import Order
+from tallyveil.answering.question import question_of
+from tallyveil.arrays import Ints
+from tallyveil.cores import cores, in_threads
+from tallyveil.privacy.allowances import CURATOR, Allowances
+from tallyveil.privacy.ledger import Charge
+from tallyveil.privacy.mechanism import with_noise
+from tallyveil.privacy.randomness import fresh_key
+from tallyveil.records.read import Rows
+
+BATCH = 2**15  # records, whose working arrays stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Answer:
+    table: pl.DataFrame | None
+    about: dict[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        return self.about if self.table is None else {**self.about, "answer": self.table.to_dicts()}
+
+
+class Desk:
+    """It holds the records, so that each question is quick. Several threads and processes may share a ledger."""
+
+    def __init__(self, menu: Menu, rows: Rows, allowances: Allowances) -> None:
+        self.menu, self.allowances, self._rows = menu, allowances, rows
+        meanings = menu.study.settings.model_dump_json(include={"attributes", "recodes"}) + repr(list(rows.numbers))
+        self._digest = _digest(meanings, rows.leaves, rows.cells, rows.counts, *rows.numbers.values())
+
+    def quote(self, analyst: str = CURATOR, **question: Any) -> dict[str, Any]:
+        """The cost and the error, whether the answer is stored already, and what the asker has left."""
+        order = self.menu.order(question_of(**question))
+        return self._about(order, analyst, is_stored=self.allowances.stored(self._identity(order)) is not None)
+
+    def ask(self, analyst: str = CURATOR, **question: Any) -> Answer:
+        order = self.menu.order(question_of(**question))
+        charge = Charge(self._identity(order), order.question.in_words()[:500], order.budget, analyst=analyst)
+        self.allowances.standing(analyst)  # an unknown name is refused even for a stored answer
+        stored, is_stored = self.allowances.stored(charge.id), True
+        if stored is None:
+            self.allowances.require(analyst, order.budget)
+            truth, noises = true_answers(order, self._rows), order.noises  # before the ledger is held
+            stored, is_stored = self.allowances.buy(
+                charge, lambda: np.array(with_noise(list(truth), noises, fresh_key()), "<i8").tobytes()
+            )
+        columns = order.estimates(np.frombuffer(stored, "<i8").reshape(-1, order.rows))
+        table = pl.DataFrame(
+            [*order.labels(), *(pl.Series(name, own, nan_to_null=True) for name, own in columns.items())]
+        )
+        return Answer(table, self._about(order, analyst, is_stored=is_stored))
+
+    def _about(self, order: Order, analyst: str, *, is_stored: bool) -> dict[str, Any]:
+        return {**order.quote(), "is_stored": is_stored, "account": self.allowances.standing(analyst)}
+
+    def _identity(self, order: Order) -> str:
+        """The same for any two wordings of one measurement of the same records."""
+        formula = order.formula and (order.formula.settings.model_dump_json(exclude={"parameters"}), order.formula.grid)
+        asked = (self._digest, order.question.statistic, formula, sorted(order.parameters.items()), order.noises)
+        return _digest(repr(asked), order.areas.of, order.cells.of)
+
+
+def true_answers(order: Order, rows: Rows) -> Ints:
+    """As [measurement, row], in exact whole numbers. Every record takes the same steps, whatever it holds."""
+    starts, shape = range(0, len(rows.cells), BATCH), (len(order.noises), order.rows + 1)
+
+    def share(core: int) -> Ints:
+        sums = np.zeros(shape, np.int64)
+        for start in starts[core :: cores()]:
+            batch = rows.at(slice(start, start + BATCH))
+            row = order.row_of(batch.leaves, batch.cells)
+            if order.formula:
+                steps = order.formula.steps(order.formula.values(batch.cells, batch.numbers, order.parameters))
+                np.add.at(sums[0], row, (steps - order.centre) * batch.counts)
+            if order.question.statistic != "sum":
+                np.add.at(sums[-1], row, batch.counts)
+        return sums[:, :-1]
+
+    return np.asarray(np.sum(in_threads(share, range(min(cores(), len(starts)))), axis=0), np.int64)
+
+
+def _digest(text: str, *arrays: np.ndarray[Any, Any]) -> str:
+    digest = hashlib.sha256(repr((text, [len(array) for array in arrays])).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

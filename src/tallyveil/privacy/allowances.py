@@ -1,0 +1,150 @@
+"""Analysts' tokens and allowances under one cap, and the answers that they have paid for."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from tallyveil.errors import InputError, suggestion
+from tallyveil.privacy.accounting import Budget, compose
+from tallyveil.privacy.ledger import Charge, Ledger, approvals_in
+from tallyveil.privacy.ledger_file import Entries, transaction
+
+CURATOR = ""  # who asks with the records in hand, and is held by the cap alone
+
+
+class BudgetError(InputError):
+    """Too little is left."""
+
+
+class Allowance(NamedTuple):
+    token_digest: str | None  # none once it is revoked
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Allowances:
+    """Analysts may pool their answers, so the guarantee is the cap's. Allowances only share it out."""
+
+    ledger: Ledger
+    marks: Sequence[str]
+    cap: Budget  # on all that the data set spends, releases too
+
+    def grant(self, analyst: str, budget: Budget) -> str | None:
+        """Set an analyst's total allowance. If they have no token, return a new one, which is not kept."""
+        with transaction(self.ledger.path, self.marks) as entries:
+            known = _allowances(entries)
+            for other in known.keys() - {analyst}:
+                if other.casefold() == analyst.casefold():
+                    raise InputError(f'There is an analyst "{other}" already. Spell the name that way.')
+            digest = known[analyst].token_digest if analyst in known else None
+            token = None if digest else secrets.token_urlsafe(32)
+            entries.add("allowances", budget, analyst=analyst, token_digest=_digest(token) if token else digest)
+            return token
+
+    def revoke(self, analyst: str) -> None:
+        with transaction(self.ledger.path, self.marks) as entries:
+            entries.add("allowances", _allowance(entries, analyst).budget, analyst=analyst, token_digest=None)
+
+    def holder(self, token: str) -> str | None:
+        with transaction(self.ledger.path, self.marks) as entries:
+            return {own.token_digest: name for name, own in _allowances(entries).items()}.get(_digest(token))
+
+    def standings(self) -> list[dict[str, Any]]:
+        with transaction(self.ledger.path, self.marks) as entries:
+            return [
+                self._standing(entries, name) | {"is_revoked": not own.token_digest}
+                for name, own in _allowances(entries).items()
+            ]
+
+    def standing(self, analyst: str) -> dict[str, Any]:
+        with transaction(self.ledger.path, self.marks) as entries:
+            return self._standing(entries, analyst)
+
+    def stored(self, charge: str) -> bytes | None:
+        with transaction(self.ledger.path, self.marks) as entries:
+            return _stored(entries, charge)
+
+    def require(self, analyst: str, budget: Budget) -> None:
+        with transaction(self.ledger.path, self.marks) as entries:
+            self._require(entries, analyst, budget)
+
+    def buy(self, charge: Charge, draw: Callable[[], bytes]) -> tuple[bytes, bool]:
+        """The answer, and whether it was stored already.
+
+        The check, the charge and the answer are one transaction. So no two askers can spend the same remainder, and
+        whatever stops the process, an answer that anyone has seen was paid for.
+        """
+        with transaction(self.ledger.path, self.marks) as entries:
+            if (answer := _stored(entries, charge.id)) is not None:
+                return answer, True
+            self._require(entries, charge.analyst or CURATOR, charge.budget)
+            entries.add(
+                "charges", charge.budget, id=charge.id, purpose=charge.purpose, analyst=charge.analyst or CURATOR
+            )
+            answer = draw()
+            entries.database.execute("INSERT INTO answers VALUES (?, ?)", (charge.id, answer))
+            return answer, False
+
+    def _limits(self, entries: Entries, analyst: str) -> Iterator[tuple[str, Budget, str | None]]:
+        """Each limit's name and size, and whose charges count toward it, if not everyone's."""
+        if analyst != CURATOR:
+            allowance = _allowance(entries, analyst)
+            yield "your allowance", allowance.budget if allowance.token_digest else allowance.budget.nothing, analyst
+        yield "the data set's cap", self.cap, None
+        for approval in approvals_in(entries)[-1:]:
+            yield "the data set's approval", approval.budget, None
+
+    def _require(self, entries: Entries, analyst: str, budget: Budget) -> None:
+        for name, limit, whose in self._limits(entries, analyst):
+            total = entries.spent(budget, limit.nothing, analyst=whose)
+            if limit.left_after(total) < 0:
+                raise BudgetError(
+                    f"This query would bring the total to {total}, and {name} is {limit}. No budget was spent."
+                )
+
+    def _standing(self, entries: Entries, analyst: str) -> dict[str, Any]:
+        """In the cap's unit. `left` is under the tightest limit."""
+        left = min(
+            self._room(limit, entries.spent(self.cap.nothing, limit.nothing, analyst=whose))
+            for _, limit, whose in self._limits(entries, analyst)
+        )
+        return {
+            "analyst": analyst or None,
+            "unit": self.cap.unit,
+            "cap": float(self.cap.amount),
+            "allowance": float(_allowance(entries, analyst).budget.amount) if analyst else None,
+            "spent": float(entries.spent(self.cap.nothing, analyst=analyst).amount),
+            "left": left,
+        }
+
+    def _room(self, limit: Budget, spent: Budget) -> float:
+        """The largest query in the cap's unit that still fits. A pure epsilon costs a rho of half its square."""
+        of_one = compose([replace(self.cap, amount=Fraction(1)), limit.nothing]).amount
+        room = float(max(limit.left_after(spent), Fraction(0)) / of_one)
+        return room if limit.unit == self.cap.unit else math.sqrt(room)
+
+
+def _allowances(entries: Entries) -> dict[str, Allowance]:
+    """The latest for each analyst."""
+    rows = entries.read("allowances", "analyst, token_digest")
+    return {analyst: Allowance(digest, budget) for analyst, digest, budget, _ in rows}
+
+
+def _allowance(entries: Entries, analyst: str) -> Allowance:
+    known = _allowances(entries)
+    if analyst not in known:
+        raise InputError(f'"{analyst}" has no allowance.{suggestion(analyst, known)}')
+    return known[analyst]
+
+
+def _stored(entries: Entries, charge: str) -> bytes | None:
+    row = entries.database.execute("SELECT noisy FROM answers WHERE charge = ?", (charge,)).fetchone()
+    return None if row is None else bytes(row[0])
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The query server and the privacy console."""

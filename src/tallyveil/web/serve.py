@@ -1,0 +1,101 @@
+"""The query server: analysts ask over HTTP, each with a token."""
+
+import sys
+from collections.abc import Callable
+from fractions import Fraction
+from os import PathLike
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from tallyveil import __version__
+from tallyveil.answering.desk import Desk
+from tallyveil.answering.question import Question, complaint
+from tallyveil.errors import InputError
+from tallyveil.pipeline.query_desk import query_desk
+from tallyveil.privacy.allowances import BudgetError
+from tallyveil.privacy.ledger_file import LedgerError
+from tallyveil.privacy.mechanism import with_noise
+from tallyveil.privacy.noise import Noise
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.web.hosting import LOOPBACK, NO_TELEMETRY, listen, run
+
+ABOUT = """Differentially private counts, sums and means. Press **Authorize** and give the token from the data's keeper.
+Read the menu, get a quote, and then ask. A question that has been answered before costs nothing."""
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"description": "The token is missing, unknown or revoked."},
+    422: {"description": "The question is malformed, or not on the menu."},
+}
+
+
+def serve(
+    study: StudySource,
+    *,
+    host: str = LOOPBACK,
+    port: int = 8640,
+    ready: Callable[[str], object] = print,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    ledger: str | PathLike[str] | None = None,
+) -> None:
+    """Answer the study's `[queries]` until interrupted. `ready` is called with the address."""
+    listener, address = listen(host, port)
+    with listener:
+        desk = query_desk(study, areas=areas, records=records, ledger=ledger)
+        desk.allowances.standings()  # a ledger that cannot be used is found now
+        with_noise([np.zeros(1, np.int64)], [Noise.geometric(Fraction(1))], bytes(32))  # loads the kernels
+        run(_application(desk), listener, lambda: ready(address))
+
+
+def _application(desk: Desk) -> FastAPI:
+    app = FastAPIOffline(
+        title="tallyveil queries", description=ABOUT, version=__version__, redoc_url=None, telemetry=NO_TELEMETRY
+    )
+
+    def holder(credentials: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str:
+        if name := desk.allowances.holder(credentials.credentials):
+            return name
+        raise HTTPException(401, "The token is unknown or revoked.", {"WWW-Authenticate": "Bearer"})
+
+    @app.get("/menu", dependencies=[Depends(holder)], responses={401: REFUSALS[401]})
+    def menu() -> dict[str, Any]:
+        """What may be asked."""
+        return desk.menu.as_shown()
+
+    @app.get("/account", responses={401: REFUSALS[401]})
+    def account(analyst: Annotated[str, Depends(holder)]) -> dict[str, Any]:
+        """Your allowance, what you have spent, and what is left under it and the cap."""
+        return desk.allowances.standing(analyst)
+
+    @app.post("/quote", responses=REFUSALS)
+    def quote(question: Question, analyst: Annotated[str, Depends(holder)]) -> dict[str, Any]:
+        """The cost and the standard error, from public facts. It spends nothing."""
+        return desk.quote(analyst, **dict(question))
+
+    @app.post("/query", responses={**REFUSALS, 403: {"description": "Too little budget is left."}})
+    def query(question: Question, analyst: Annotated[str, Depends(holder)]) -> JSONResponse:
+        """Spend, and get the answer with 95% intervals. If no reply comes, ask again: you are charged once."""
+        return JSONResponse(desk.ask(analyst, **dict(question)).as_json())
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        return _refusal(422, complaint(error.errors()[0]))
+
+    @app.exception_handler(InputError)
+    def refused(_: Request, error: InputError) -> JSONResponse:
+        if isinstance(error, LedgerError):
+            print(error, file=sys.stderr)
+            return _refusal(503, "The ledger cannot be used just now. Tell the data's keeper.")
+        return _refusal(403 if isinstance(error, BudgetError) else 422, str(error))
+
+    return app
+
+
+def _refusal(status: int, cause: str) -> JSONResponse:
+    return JSONResponse({"detail": cause.encode(errors="replace").decode()}, status)  # JSON can hold half a character
