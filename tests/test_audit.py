@@ -11,7 +11,7 @@ import tallyveil
 from tallyveil import InputError
 from tallyveil.solving import distances, ranges
 
-SEVEN = Path(__file__).parents[1] / "examples" / "seven-people"
+SEVEN = Path(tallyveil.__file__).parent / "web" / "learn" / "seven-people"
 AREAS = pl.DataFrame({"ward": ["W", "W", "V"], "block": ["1", "2", "3"], "zone": ["Z", None, "Z"]})
 STUDY = {
     "areas": {"levels": ["ward", "block"], "overlays": ["zone"]},

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.survey import survey
     from tallyveil.pipeline.synth import synth
     from tallyveil.pipeline.tabulate import tabulate
+    from tallyveil.web.console import console
     from tallyveil.web.serve import serve
 
 __version__ = "0.1.0"
@@ -38,6 +39,7 @@ __all__ = [
     "check",
     "choose",
     "compare",
+    "console",
     "demo",
     "districts",
     "evaluate",

@@ -1,7 +1,7 @@
 """One set of protected counts against the truth."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,15 +66,19 @@ class Assessor:
 
     def assess(self, released: Counts, homes: tuple[Homes, Homes] | None = None) -> Assessed:
         """`homes` are the true and the released ones that go with these persons."""
-        by_kind = ((kind.name, self._dense(kind, released)) for kind in self.kinds)
-        totals = {name: counts.ravel() for name, counts in by_kind if counts is not None}
-        figures = [*self._faults(released), *self._housing(released, homes)]
+        outline, figures = self.outline(released), [*self._faults(released), *self._housing(released, homes)]
         for kind in self.kinds:
             for size, areas in kind.subsets.items():
-                summary = metrics.summary(kind.totals[areas], totals[kind.name][areas])
+                summary = metrics.summary(kind.totals[areas], outline.totals[kind.name][areas])
                 figures += _each("totals", summary, area=kind.name, table="total", size=size)
             figures += [*self._tables(kind, released), *self._order(kind, released), *self._groups(kind, released)]
-        return Assessed(figures, totals, self.pyramids(released), self.groups(released))
+        return replace(outline, figures=figures)
+
+    def outline(self, released: Counts) -> Assessed:
+        """What the charts need, without the figures."""
+        by_kind = ((kind.name, self._dense(kind, released)) for kind in self.kinds)
+        totals = {name: counts.ravel() for name, counts in by_kind if counts is not None}
+        return Assessed([], totals, self.pyramids(released), self.groups(released))
 
     def pyramids(self, counts: Counts) -> Ints | None:
         if not self.roles.ordered:

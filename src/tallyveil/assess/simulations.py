@@ -1,6 +1,6 @@
 """Releases that are simulated for a report, by several methods and at several budgets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -51,10 +51,22 @@ def simulated(assessor: Assessor, jobs: Sequence[Job], progress: bool) -> list[A
         return in_threads(run, jobs)
 
 
-def simulated_counts(plan: Study, study: Study, truth: Histograms, method: str, seed: int) -> Histograms:
+def simulated_counts(
+    plan: Study,
+    study: Study,
+    truth: Histograms,
+    method: str,
+    seed: int,
+    threads: int = 1,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Histograms:
     """The truth and the result are in the order of the leaves of `study`, which a plan may have changed."""
     truth = truth[plan.leaves_in(study)]
-    counts = bottom_up(plan, truth, seed) if method == BOTTOM_UP else simulate(plan, truth, ESTIMATORS[method], seed)
+    counts = (
+        bottom_up(plan, truth, seed)
+        if method == BOTTOM_UP
+        else simulate(plan, truth, ESTIMATORS[method], seed, (), threads, advance)
+    )
     return counts[study.leaves_in(plan)]
 
 

@@ -14,6 +14,7 @@ from tallyveil.cli import (
     check,
     choose,
     compare,
+    console,
     demo,
     districts,
     evaluate,
@@ -50,6 +51,7 @@ for command in (
     matrix.matrix,
     query.query,
     serve.serve,
+    console.console,
     synth.synth,
 ):
     app.command()(command)

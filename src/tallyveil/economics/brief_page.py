@@ -12,30 +12,34 @@ from tallyveil.study.rules import describe_where
 Row = tuple[str, Callable[[dict[str, Any]], str]]
 
 
-def brief_page(options: Options, result: dict[str, Any]) -> str:
-    sections = {
-        "Who can be exposed": list(_risks(result)),
-        "How wrong the figures are": list(_errors(options, result)),
-        "The money": [
-            ("Misplaced, in all", _roughly("money_moved")),
-            ("Its standard error", _roughly("money_moved_standard_error")),
-        ],
-        "The guarantee": list(_guarantee(result)),
-    }
-    money, settings = options.money, options.study.settings
+def brief_page(options: Options, result: dict[str, Any], chosen: int | None = None) -> str:
+    money, settings, letters = options.money, options.study.settings, "ABCDE"[: len(result["options"])]
     funded = describe_where(money.funded, settings.privacy.units)
-    payment = f"Each {result['area']} is paid {figure(money.per_head)} a head for its {funded}."
     content = {
         **result,
         "title": settings.title,
-        "letters": "ABCDE"[: len(result["options"])],
-        "sections": {
-            name: [(label, list(map(text, result["options"]))) for label, text in rows]
-            for name, rows in sections.items()
-        },
-        "payment": payment,
+        "letters": letters,
+        "chosen": None if chosen is None else letters[chosen],
+        "sections": side_by_side(options, result),
+        "payment": f"Each {result['area']} is paid {figure(money.per_head)} a head for its {funded}.",
     }
     return render_page("brief.html", content)
+
+
+def side_by_side(options: Options, result: dict[str, Any]) -> dict[str, list[tuple[str, list[str]]]]:
+    """Under each heading, rows of a label and each option's figure."""
+    money: list[Row] = [("Misplaced, in all", _roughly("money_moved"))]
+    if result["options"][0]["money_moved_standard_error"] is not None:
+        money.append(("Its standard error", _roughly("money_moved_standard_error")))
+    sections = {
+        "Who can be exposed": list(_risks(result)),
+        "How wrong the figures are": list(_errors(options, result)),
+        "The money": money,
+        "The guarantee": list(_guarantee(result)),
+    }
+    return {
+        name: [(label, list(map(text, result["options"]))) for label, text in rows] for name, rows in sections.items()
+    }
 
 
 def _percent(name: str) -> Callable[[dict[str, Any]], str]:
@@ -79,3 +83,9 @@ def _guarantee(result: dict[str, Any]) -> Iterator[Row]:
     yield f"epsilon ({kind}, {first['neighbours']} neighbours)", lambda option: figure(option["epsilon"])
     if first["rho"] is not None:
         yield "rho (zCDP)", lambda option: figure(option["rho"])
+    if "shares" in first:
+        yield f"Split by {', '.join(first['shares'])}, %", _split
+
+
+def _split(option: dict[str, Any]) -> str:
+    return " / ".join(f"{100 * share:.0f}" for share in option["shares"].values())

@@ -1,6 +1,7 @@
 """What a budget lets an attacker conclude about one person, who knows all about everyone else."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ def given_away(settings: Settings) -> list[str]:
     return sentences
 
 
+@lru_cache(256)
 def _best_guess(rho: float, prior: float) -> float:
     """A guess is itself a release, so its two distributions keep every Renyi bound. That limits hits by false alarms.
 

@@ -10,17 +10,15 @@ import numpy as np
 from tallyveil.arrays import Floats, Histograms, row_sums
 from tallyveil.assess.assessor import Assessor
 from tallyveil.assess.counts import Counts
-from tallyveil.assess.simulations import at_epsilon, simulated_counts
+from tallyveil.assess.simulations import simulated_counts
 from tallyveil.attacks.scoring import Scorer
 from tallyveil.cores import in_threads
-from tallyveil.economics.frontier import Simulated
 from tallyveil.economics.learning import learning
-from tallyveil.planning.planner import planned
 from tallyveil.privacy.accounting import Budget
 from tallyveil.protection.comparison import measured
 from tallyveil.protection.request import Request
 from tallyveil.study.settings import Where
-from tallyveil.study.study import Study, revised
+from tallyveil.study.study import Study
 from tallyveil.tables.published import publish
 
 SIZEABLE = 0.01  # of everyone, for a group to be named as bearing the error
@@ -41,19 +39,25 @@ class Options:
     assessor: Assessor
     money: Money
 
-    def simulated(self, epsilons: Sequence[float], runs: int) -> tuple[list[dict[str, Any]], Simulated]:
-        """A row for each epsilon, and the frontier of money. Each is the release that the study would then make."""
-        aimless = revised(self.study, plan=self.study.settings.plan.model_copy(update={"targets": []}))
-        plans = in_threads(lambda epsilon: planned(at_epsilon(aimless, epsilon)), epsilons)
-        found = in_threads(lambda job: self._run(*job), [(plan, seed) for plan in plans for seed in range(runs)])
-        by_plan = [found[at * runs : (at + 1) * runs] for at in range(len(plans))]
-        losses = np.array([[run["squared_money"] for run in own] for own in by_plan])
-        return list(map(self._option, plans, by_plan)), Simulated(np.array(epsilons, float), losses)
+    def simulated(self, plans: Sequence[Study], runs: int) -> tuple[list[dict[str, Any]], list[list[float]]]:
+        """A row for each plan, and each of its runs' squared error in money. Only its first run is attacked."""
 
-    def _run(self, plan: Study, seed: int) -> dict[str, Any]:
-        """Only the first run is attacked."""
+        def run(job: tuple[Study, int]) -> dict[str, Any]:
+            plan, seed = job
+            counts = simulated_counts(plan, self.request.published.study, self.request.truth, "bayes", seed)
+            return self.costs(counts) | ({} if seed else self.attacked(counts))
+
+        found = in_threads(run, [(plan, seed) for plan in plans for seed in range(runs)])
+        by_plan = [found[at * runs : (at + 1) * runs] for at in range(len(plans))]
+        return list(map(self.option, plans, by_plan)), [[each["squared_money"] for each in own] for own in by_plan]
+
+    def attacked(self, counts: Histograms) -> dict[str, Any]:
+        published = self.request.published
+        tables = publish(published.study, {grid.kind: grid.questions for grid in published.grids}, counts)
+        return {"attack": measured(self.request, self.scorer, tables, 0)}
+
+    def costs(self, counts: Histograms) -> dict[str, Any]:
         request, assessor, layout = self.request, self.assessor, self.request.published.study
-        counts = simulated_counts(plan, layout, request.truth, "bayes", seed)
         released, misplaced = Counts(layout.schema, counts), self._paid(counts) - self._paid(request.truth)
         gaps = row_sums(counts - request.truth)
         run: dict[str, Any] = {"squared_money": misplaced @ misplaced, "money_moved": abs(misplaced).sum()}
@@ -67,23 +71,21 @@ class Options:
                 100 * abs(other - true).sum(axis=0) / np.maximum(members, 1),
                 np.nan,
             )
-        if not seed:
-            tables = publish(layout, {grid.kind: grid.questions for grid in request.published.grids}, counts)
-            run["attack"] = measured(request, self.scorer, tables, seed)
         return run
 
     def _paid(self, counts: Histograms) -> Floats:
         funded = self.assessor.study.schema.where(self.money.funded).astype(np.int64)
         return np.asarray(self.money.per_head * (self.assessor.focus.members @ (counts @ funded)), float)
 
-    def _option(self, plan: Study, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    def option(self, plan: Study, runs: list[dict[str, Any]]) -> dict[str, Any]:
+        """From the `costs` of each run, the first of which was `attacked`."""
         budget = Budget.declared(plan.settings.privacy)
         option = {**budget.guarantee(), "right_guesses": learning(budget, 0.5)["right_guesses"], **runs[0]["attack"]}
         for name in ("area_error", "finest_error", "money_moved"):
             values = [run[name] for run in runs]
             option |= {
                 name: float(np.mean(values)),
-                f"{name}_standard_error": float(np.std(values, ddof=1)) / math.sqrt(len(runs)),
+                f"{name}_standard_error": float(np.std(values, ddof=1)) / math.sqrt(len(runs)) if runs[1:] else None,
             }
         if (group := self.assessor.roles.group) and "burdens" in runs[0]:
             burdens = np.mean([run["burdens"] for run in runs], axis=0)

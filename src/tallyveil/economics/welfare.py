@@ -24,6 +24,11 @@ class Group(NamedTuple):
     accuracy: float  # the weight that each gives to squared error
 
 
+def everyone(people: float, privacy: float = IDENTITY_THEFT) -> Group:
+    """As one group, whose members share the harm of errors."""
+    return Group("everyone", people, privacy, 1 / people)
+
+
 @dataclass(frozen=True)
 class Society:
     """Its loss is K epsilon + B (squared error) / D, where K and B are sums over people.

@@ -76,12 +76,14 @@ def top_task(study: Study, measurements: Measurements, exact: Sequence[ExactCoun
     return Task(study, measurements, exact, estimator, range(cut + 1 if len(edges) > 2 else len(study.tree.levels)))
 
 
-def estimate(top: Task, spreads: Sequence[Spreads] = ()) -> Histograms:
-    """The leaves' counts, on one thread and in memory. `spreads` are those of an earlier run's tasks."""
+def estimate(
+    top: Task, spreads: Sequence[Spreads] = (), threads: int = 1, advance: Callable[[int], None] = lambda _: None
+) -> Histograms:
+    """The leaves' counts, in this process and in memory. `spreads` are those of an earlier run's tasks."""
     known = iter(spreads)
 
     def run(task: Task) -> Histograms:
-        return replace(task, spreads=next(known, {})).run().counts
+        return replace(task, spreads=next(known, {})).run(threads, advance).counts
 
     counts = run(top)
     return counts if top.is_whole else stacked(map(run, top.below(counts)), None)

@@ -5,23 +5,27 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from tallyveil.assess.assessor import Assessor
-from tallyveil.assess.simulations import check_epsilons
+from tallyveil.assess.simulations import at_epsilon, check_epsilons
 from tallyveil.attacks.attack_page import NO_PROOF
+from tallyveil.cores import in_threads
 from tallyveil.economics.brief_page import brief_page
+from tallyveil.economics.frontier import Simulated
 from tallyveil.economics.learning import given_away
 from tallyveil.economics.options import Money, Options
-from tallyveil.economics.welfare import IDENTITY_THEFT, decision, society_of
+from tallyveil.economics.welfare import Society, decision, everyone, society_of
 from tallyveil.errors import refuse_any, require_positive
 from tallyveil.pipeline.private import private_folder
-from tallyveil.pipeline.trial import Attacking, trial_for
+from tallyveil.pipeline.trial import Attacking, Trial, trial_for
+from tallyveil.planning.planner import planned
 from tallyveil.privacy.accounting import Budget
 from tallyveil.progress import progress_bar
-from tallyveil.protection.comparison import measured
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.settings import Where
-from tallyveil.study.study import load_study
+from tallyveil.study.study import Study, load_study, revised
 
 REPORT, FIGURES = "brief.html", "brief.json"
 STEPS = (0.25, 0.5, 1, 2, 4)
@@ -51,7 +55,7 @@ def brief(
     """
     require_positive(per_head=per_head)
     loaded = load_study(study, areas)
-    own = Budget.declared(loaded.settings.privacy).guarantee()["epsilon"] if loaded.settings.privacy.has_budget else 2
+    own = own_epsilon(loaded)
     epsilons = sorted(epsilons or [own if step == 1 else float(f"{own * step:.3g}") for step in STEPS])
     check_epsilons(epsilons)
     refuse_any(
@@ -67,21 +71,38 @@ def brief(
     with private_folder(out) as folder, progress_bar("Simulating each option", None, progress):
         trial = trial_for(loaded, records, stand_in, ([], []), Attacking(), 0)
         request, people = trial.request, float(trial.request.truth.sum())
-        society = society_of(groups or [("everyone", people, IDENTITY_THEFT, 1 / people)], loss_scale)
+        society = society_of(groups or [everyone(people)], loss_scale)
         options = Options(loaded, request, trial.scorer, Assessor(request.published.study, request.truth, area), money)
-        rows, frontier = options.simulated(epsilons, runs)
-        result = {
-            "report": str(folder / REPORT),
-            "notice": trial.notice,
-            "area": options.assessor.focus.name,
-            "options": rows,
-            "unprotected": measured(request, trial.scorer, request.published, 0),
-            "welfare": decision(society, frontier, None),
-            "groups": [group._asdict() for group in society.groups],
-            "loss_scale": loss_scale,
-            "exact": given_away(loaded.settings),
-            "notes": [*trial.notes, METHOD.format(runs), NO_PROOF],
-        }
+        aimless = without_targets(loaded)
+        rows, losses = options.simulated(in_threads(lambda each: planned(at_epsilon(aimless, each)), epsilons), runs)
+        frontier = Simulated(np.array(epsilons, float), np.array(losses))
+        result = {"report": str(folder / REPORT), **findings(trial, options, rows, society, frontier)}
         (folder / REPORT).write_text(brief_page(options, result), encoding="utf-8")
         (folder / FIGURES).write_text(json.dumps(result, indent=2), encoding="utf-8")
     return result
+
+
+def findings(
+    trial: Trial, options: Options, rows: list[dict[str, Any]], society: Society, frontier: Simulated
+) -> dict[str, Any]:
+    return {
+        "notice": trial.notice,
+        "area": options.assessor.focus.name,
+        "options": rows,
+        "unprotected": trial.unprotected,
+        "welfare": decision(society, frontier, None),
+        "groups": [group._asdict() for group in society.groups],
+        "loss_scale": society.loss_scale,
+        "exact": given_away(options.study.settings),
+        "notes": [*trial.notes, METHOD.format(frontier.losses.shape[1]), NO_PROOF],
+    }
+
+
+def own_epsilon(study: Study) -> float:
+    """Where to start from, even if the study has no budget yet."""
+    privacy = study.settings.privacy
+    return float(Budget.declared(privacy).guarantee()["epsilon"]) if privacy.has_budget else 2.0
+
+
+def without_targets(study: Study) -> Study:
+    return revised(study, plan=study.settings.plan.model_copy(update={"targets": []}))

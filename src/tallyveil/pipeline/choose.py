@@ -133,9 +133,7 @@ def funding(
         if noise == "laplace"
         else Geometric(squares)
     )
-    found = _decided(
-        Society([Group("children", children, eta * privacy_value, 1 / children)], loss_scale), curve, epsilon
-    )
+    found = _decided(children_of(children, eta * privacy_value, loss_scale), curve, epsilon)
     rmse = math.sqrt(-found["accuracy"] / count)
     result = {
         **{name: value for name, value in found.items() if name != "groups"},
@@ -161,6 +159,10 @@ def funding(
         "money_due": outcomes["due"].sum(),
         "notes": read.notes + assumed,
     }
+
+
+def children_of(children: float, privacy_value: float, loss_scale: float) -> Society:
+    return Society([Group("children", children, privacy_value, 1 / children)], loss_scale)
 
 
 def odds(

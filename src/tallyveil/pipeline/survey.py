@@ -175,22 +175,24 @@ def estimate(
     rule: Design, source: "TableSource", *, column: str, ignoring: float = 0.1, confidence: float = 0.95
 ) -> dict[str, Any]:
     """The true share, with a Clopper-Pearson interval, and what it would be if some had always said no."""
-    from scipy.special import betaincinv
-
     _check(confidence, ignoring)
     answers = _answers(read_table(source, [column], "answers"), column)
-    people, yes, tail = len(answers), int(answers.sum()), (1 - confidence) / 2
-    low = betaincinv(yes, people - yes + 1, tail) if yes else 0
-    high = betaincinv(yes + 1, people - yes, 1 - tail) if yes < people else 1
-    rates = {"estimate": yes / people, "low": low, "high": high, "estimate_if_ignoring": yes / people / (1 - ignoring)}
+    people, yes = len(answers), int(answers.sum())
+    low, high = rule.interval(yes, people, confidence)
+    shares = {
+        "estimate": rule.estimate(yes / people),
+        "low": low,
+        "high": high,
+        "estimate_if_ignoring": rule.estimate(yes / people / (1 - ignoring)),
+    }
     return {
         "people": people,
         "yes": yes,
-        **{name: min(max(rule.estimate(float(rate)), 0.0), 1.0) for name, rate in rates.items()},
-        "unbiased": rule.estimate(yes / people),
+        **{name: min(max(share, 0.0), 1.0) for name, share in shares.items()},
+        "unbiased": shares["estimate"],
         "confidence": confidence,
         "ignoring": ignoring,
-        "fits_the_rule": bool(rule.estimate(float(high)) >= 0 and rule.estimate(float(low)) <= 1),
+        "fits_the_rule": high >= 0 and low <= 1,
     }
 
 

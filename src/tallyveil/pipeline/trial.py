@@ -1,9 +1,10 @@
 """A population, its tables and an attacker, on which to try protections without spending anything."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tallyveil.pipeline.protect import request_for
 from tallyveil.pipeline.protected import in_declared_order
 from tallyveil.planning.planner import invented
 from tallyveil.privacy.randomness import simulation_key
+from tallyveil.protection.comparison import measured
 from tallyveil.protection.request import Request
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import Study, revised
@@ -39,6 +41,10 @@ class Trial:
     scorer: Scorer
     notice: str  # empty for a stand-in
     notes: list[str]
+
+    @cached_property
+    def unprotected(self) -> dict[str, Any]:
+        return measured(self.request, self.scorer, self.request.published, 0)
 
 
 def trial_for(

@@ -1,6 +1,6 @@
 """Releases of a population that is not confidential, to see what errors to expect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,18 @@ from tallyveil.study.study import Study
 
 
 def simulate(
-    study: Study, truth: Histograms, estimator: MakeEstimator, seed: int, spreads: Sequence[Spreads] = ()
+    study: Study,
+    truth: Histograms,
+    estimator: MakeEstimator,
+    seed: int,
+    spreads: Sequence[Spreads] = (),
+    threads: int = 1,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Histograms:
     """A link to an earlier release is left out, since this population need not agree with it."""
     study = replace(study, rules=replace(study.rules, linked=()))
     noisy = NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
-    return estimate(top_task(study, noisy, exact_counts(study, truth), estimator), spreads)
+    return estimate(top_task(study, noisy, exact_counts(study, truth), estimator), spreads, threads, advance)
 
 
 def mean_errors(study: Study, gaps: Histograms, goals: Sequence[Goal]) -> Floats:

@@ -51,12 +51,23 @@ class Design:
         yes = self.chance_of_yes(share)
         return float(yes * (1 - yes) / (people * self.truth**2))
 
+    def interval(self, yes: int, people: int, confidence: float) -> tuple[float, float]:
+        """Clopper and Pearson's, for the true share. It can reach outside 0 to 1."""
+        from scipy.special import betaincinv
+
+        tail = (1 - confidence) / 2
+        low = betaincinv(yes, people - yes + 1, tail) if yes else 0
+        high = betaincinv(yes + 1, people - yes, 1 - tail) if yes < people else 1
+        return self.estimate(float(low)), self.estimate(float(high))
+
+    def tosses(self, people: int, key: bytes) -> tuple[Bools, Bools]:
+        """Who gets the real question, and who would say yes otherwise."""
+        randomness = Randomness(key)
+        return _tosses(randomness, people, 0, self.truth), _tosses(randomness, people, 1, self.harmless)
+
     def randomize(self, answers: Bools, key: bytes) -> Bools:
         """Both draws are made for everyone, whatever their answer."""
-        randomness = Randomness(key)
-        is_real, says_yes = (
-            _tosses(randomness, len(answers), *each) for each in enumerate((self.truth, self.harmless))
-        )
+        is_real, says_yes = self.tosses(len(answers), key)
         return np.where(is_real, answers, says_yes)
 
 

@@ -154,6 +154,28 @@ def accuracy_by_budget(table: pl.DataFrame, kinds: Sequence[str]) -> Spec:
     return panels(table, marked_lines({"x": EPSILON, "y": y}, kinds), height=170)
 
 
+def bars(table: pl.DataFrame, title: str, top: float, colours: Sequence[str] = COLOURS) -> Spec:
+    """A labelled bar for each `method`'s `value`."""
+    names = table["method"].unique(maintain_order=True).to_list()
+    place = {
+        "y": {"field": "method", "type": "nominal", "sort": names, "title": None},
+        "x": {**number("value", title), "scale": {"domain": [0, top]}},
+    }
+    colour = {"field": "method", "type": "nominal", "scale": {"domain": names, "range": colours}, "legend": None}
+    layers: list[Spec] = [
+        {"mark": "bar", "encoding": {**place, "color": colour}},
+        {
+            "mark": {"type": "text", "align": "left", "dx": 3, "fontSize": 11},
+            "encoding": {**place, "text": {"field": "value", "type": "quantitative", "format": ".1f"}},
+        },
+    ]
+    return {**panels(table, layers, height=110, margin=60), "resolve": {}}
+
+
+def without_legend(spec: Spec) -> Spec:
+    return {**spec, "config": {**CONFIG, "legend": {"disable": True}}}
+
+
 def marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
     return [
         {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": {**encoding, **by_method(methods)}},

@@ -23,10 +23,10 @@ def report_page(
     return render_page("report.html", {**content, "summary": summary, "sections": sections, "notes": notes})
 
 
-def render_page(template: str, content: Mapping[str, Any]) -> str:
+def render_page(template: str, content: Mapping[str, Any], package: str = "tallyveil.report") -> str:
     """Everything in `content` is escaped, so users' labels stay text."""
     environment = Environment(
-        loader=PackageLoader("tallyveil.report"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

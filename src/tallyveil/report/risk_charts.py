@@ -2,28 +2,13 @@
 
 import polars as pl
 
-from tallyveil.report.charts import EPSILON, GUIDE, Spec, by_method, marked_lines, number, panels
+from tallyveil.report.charts import EPSILON, GUIDE, Spec, bars, by_method, marked_lines, number, panels
 
 RISK = number("risk", "Confirmed, % of those listed")
 
 
 def precisions(table: pl.DataFrame) -> Spec:
-    guesses = table["guess"].unique(maintain_order=True).to_list()
-    place = {
-        "y": {"field": "method", "type": "nominal", "sort": guesses, "title": None},
-        "x": {**number("precision", "Precision, %"), "scale": {"domain": [0, 100]}},
-    }
-    colours = {"color": {**by_method(guesses)["color"], "legend": None}}
-    figures = {"type": "text", "align": "left", "dx": 3, "fontSize": 11}
-    layers: list[Spec] = [
-        {"mark": "bar", "encoding": {**place, **colours}},
-        {
-            "mark": figures,
-            "encoding": {**place, "text": {"field": "precision", "type": "quantitative", "format": ".1f"}},
-        },
-    ]
-    spec = panels(table.select("precision", panel="people", method="guess"), layers, height=110, margin=60)
-    return {**spec, "resolve": {}}
+    return bars(table.select(panel="people", method="guess", value="precision"), "Precision, %", 100)
 
 
 def match_rates(table: pl.DataFrame) -> Spec:

@@ -12,6 +12,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
+def out_of_100(chance: float) -> str:
+    """For a chance that is below 100, however slightly."""
+    return "over 99" if chance > 99 else f"{chance:.0f}"
+
+
 def guarantee_in_words(guarantee: Mapping[str, Any]) -> str:
     """Every epsilon names its neighbours, and one converted from rho always comes with its delta."""
     epsilon, neighbours = figure(guarantee["epsilon"]), f"{guarantee['neighbours']} neighbours"

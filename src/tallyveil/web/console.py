@@ -1,0 +1,125 @@
+"""The privacy console's server. It shows confidential figures, so it answers only its own page."""
+
+import html
+import secrets
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Callable
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import HTMLResponse, StreamingResponse
+
+from tallyveil.errors import InputError, refuse_any
+from tallyveil.progress import progress_bar
+from tallyveil.study.document import StudySource
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import load_study
+from tallyveil.synthetic.region import write_region
+from tallyveil.web.decide import views
+from tallyveil.web.decide.choice import Choice, Design
+from tallyveil.web.decide.workshop import Workshop
+from tallyveil.web.hosting import LOOPBACK, NO_TELEMETRY, listen, run
+from tallyveil.web.jobs import Job, streamed
+from tallyveil.web.page import console_page
+
+VIEWS = {view.__name__: view for view in (views.outcome, views.welfare, views.pinned, views.brief, views.study_file)}
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def console(
+    study: StudySource | None = None,
+    *,
+    port: int = 0,
+    browser: bool = True,
+    export: str | PathLike[str] | None = None,
+    stand_in: "TableSource | None" = None,
+    ready: Callable[[str], object] = print,
+    areas: "TableSource | None" = None,
+    records: "TableSource | None" = None,
+    progress: bool = False,
+) -> None:
+    """Serve the console until interrupted, and call `ready` with its address. With no study it uses the demo region.
+
+    Or `export` Learn alone, as one HTML file.
+    """
+    has_data = any(each is not None for each in (stand_in, areas, records))
+    refuse_any(
+        {
+            "An export holds Learn alone, and takes no study.": export is not None and study is not None,
+            "A stand-in, areas and records need a study.": study is None and has_data,
+        }
+    )
+    if export is not None:
+        _export(Path(export), progress)
+        return
+    listener, origin = listen(LOOPBACK, port)
+    with listener, tempfile.TemporaryDirectory() as scratch:
+        with progress_bar("Preparing", None, progress):
+            if study is None:
+                write_region(Path(scratch, "study"))
+            workshop = Workshop(load_study(study or Path(scratch, "study"), areas), records, stand_in, study is None)
+            page = console_page(views.controls(workshop) | {"is_first": study is not None})
+        token = secrets.token_urlsafe(24)
+        address = f"{origin}/?token={token}"
+
+        def announce() -> None:
+            ready(address)
+            workshop.look_ahead(Design())
+            if browser:
+                threading.Thread(target=_open, args=(address, Path(scratch)), daemon=True).start()
+
+        run(_application(workshop, page, token), listener, announce)
+
+
+def _export(path: Path, progress: bool) -> None:
+    refuse_any({f"{path} already exists. Choose a new name.": path.exists()})
+    with progress_bar("Preparing", None, progress):
+        page = console_page(None)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _open(address: str, private: Path) -> None:
+    """Through a file, since other users of the machine can read a command's arguments."""
+    (file := private / "open.html").write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">')
+    webbrowser.open(file.as_uri())
+
+
+def _application(workshop: Workshop, page: str, token: str) -> FastAPI:
+    async def guard(request: Request) -> None:
+        """The host stops a site whose name points here, and the origin stops one that sends requests here."""
+        host = request.headers.get("host", "")
+        if host.partition(":")[0] not in (LOOPBACK, "localhost"):
+            raise HTTPException(403, "Use the address that tallyveil printed.")
+        if request.headers.get("origin", f"http://{host}") != f"http://{host}":
+            raise HTTPException(403, "Only the console's own page may ask.")
+        if not secrets.compare_digest(request.query_params.get("token", "").encode(), token.encode()):
+            raise HTTPException(401, "Use the address that tallyveil printed, with its token.")
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(guard)], telemetry=NO_TELEMETRY)
+
+    @app.get("/")
+    async def index() -> HTMLResponse:
+        return HTMLResponse(page, headers=HEADERS)
+
+    @app.post("/decide/{view}")
+    async def decide(view: str, choice: Choice) -> StreamingResponse:
+        if view not in VIEWS:
+            raise HTTPException(404)
+        work: Callable[[Job], dict[str, Any]] = partial(VIEWS[view], workshop, choice)
+        return StreamingResponse(streamed(work), headers=HEADERS, media_type="application/x-ndjson")
+
+    return app

@@ -1,0 +1,181 @@
+"""What Decide shows: figures as text, and the reports' charts."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Histograms
+from tallyveil.assess.assessor import Assessor
+from tallyveil.assess.counts import Counts
+from tallyveil.assess.metrics import summary
+from tallyveil.assess.series import Method, Series
+from tallyveil.attacks.attack_page import NO_PROOF
+from tallyveil.cores import in_threads
+from tallyveil.economics.brief_page import brief_page, side_by_side
+from tallyveil.economics.curves import cost_curves
+from tallyveil.economics.frontier import Simulated
+from tallyveil.economics.learning import given_away
+from tallyveil.economics.options import Options
+from tallyveil.economics.welfare import Society, decision, everyone
+from tallyveil.errors import refuse_any
+from tallyveil.pipeline.brief import findings
+from tallyveil.privacy.accounting import Budget
+from tallyveil.report import charts, choice_charts
+from tallyveil.report.parts import rounded
+from tallyveil.report.wording import figure, guarantee_in_words
+from tallyveil.web.decide.choice import MIDDLE, STEPS, WEIGHTS, Choice, Design, Values, at_step, epsilon_at, shares_of
+from tallyveil.web.decide.workshop import Workshop
+from tallyveil.web.jobs import Job
+from tallyveil.web.learn.odds import odds_of
+
+RUNS, FRONTIER_STEPS, MOST_LABELS = 3, STEPS[::3], 20
+OPTION = "This option"
+WHO = {"unlike": "People unlike their neighbours", "everyone": "Everyone"}
+
+
+def controls(workshop: Workshop) -> dict[str, Any]:
+    study, assessor = workshop.study, workshop.options(Values()).assessor
+    variables = [each for each in study.schema.attributes + study.schema.recodes if 1 < len(each.labels) <= MOST_LABELS]
+    return {
+        "title": study.settings.title or "Untitled study",
+        "notice": workshop.trial.notice,
+        "notes": [*workshop.trial.notes, *given_away(study.settings), NO_PROOF],
+        "units": study.settings.privacy.units,
+        "budgets": [odds_of(Budget.declared(at_step(study, step).settings.privacy)) for step in STEPS],
+        "start": MIDDLE,
+        "levels": study.settings.areas.levels,
+        "weights": [str(weight) for weight in WEIGHTS],
+        "areas": [kind.name for kind in assessor.kinds if kind.totals.any()],
+        "funded": [(variable.name, str(label)) for variable in variables for label in variable.labels],
+        "values": Values(area=assessor.focus.name).model_dump(),
+    }
+
+
+def outcome(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    """Of one simulated release."""
+    options, plan = workshop.options(choice.values), workshop.plan(choice.design, job)
+    (counts,), assessor = workshop.counts([(choice.design, 0)], job), options.assessor
+    bare = workshop.trial.unprotected
+    with ThreadPoolExecutor(1) as beside:
+        assessing = beside.submit(_accuracy, assessor, counts)
+        (option,), accuracy = _rows(workshop, options, [choice.design], 1, job), assessing.result()
+    workshop.look_ahead(choice.design)
+    who = next(name for name in WHO if bare.get(f"{name}_confirmed_rate") is not None)
+    return {
+        "figures": {
+            **odds_of(Budget.declared(plan.settings.privacy)),
+            "guarantee": guarantee_in_words(option),
+            "who": WHO[who].lower(),
+            "exposed": f"{option[f'{who}_confirmed_rate']:.0f}",
+            "exposed_bare": f"{bare[f'{who}_confirmed_rate']:.0f}",
+            "exposed_blind": f"{bare[f'{who}_no_tables_confirmed_rate']:.0f}",
+            "finest": assessor.kinds[-1].name,
+            "finest_error": figure(float(f"{option['finest_error']:.2g}")),
+            "area": assessor.focus.name,
+            "money": rounded(float(f"{option['money_moved']:.3g}")),
+        },
+        "shares": [f"{100 * float(share):.2g}%" if share < 0.995 else "100%" for share in option["shares"].values()],
+        "accuracy": accuracy["rows"],
+        "charts": {"risk": _risk(option, bare), **accuracy["charts"]},
+    }
+
+
+def welfare(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    society, frontier = _economy(workshop, choice, job)
+    found = decision(society, frontier, epsilon_at(workshop.study, choice.design.step))
+    best = found["optimum"]
+    return {
+        "figures": {
+            "best": f"{best:.3g}",
+            "doubt": "at the end of the range tried"
+            if found["at_end_of_range"]
+            else f"± {found['optimum_standard_error']:.2g}",
+            "implied": rounded(float(f"{max(found['implied_privacy_value'], 0):.2g}")),
+        },
+        "step": min(STEPS, key=lambda step: abs(np.log(epsilon_at(workshop.study, step) / best))),
+        "if": [(words.capitalize(), f"{epsilon:.3g}") for words, epsilon in found["if"].items()],
+        "chart": choice_charts.costs(cost_curves(society, frontier, best, frontier.span)),
+    }
+
+
+def pinned(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    refuse_any({"Pin an option first.": not choice.pinned})
+    options = workshop.options(choice.values)
+    rows = _rows(workshop, options, choice.pinned, 1, job)
+    shown = {"area": options.assessor.focus.name, "options": rows, "unprotected": workshop.trial.unprotected}
+    return {"sections": side_by_side(options, shown)}
+
+
+def brief(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    """Of the pinned options, among which the design is the chosen one."""
+    refuse_any({"Choose one of the pinned options.": choice.design not in choice.pinned})
+    options = workshop.options(choice.values)
+    rows = _rows(workshop, options, choice.pinned, RUNS, job)
+    result = findings(workshop.trial, options, rows, *_economy(workshop, choice, job))
+    return {"name": "brief.html", "text": brief_page(options, result, choice.pinned.index(choice.design))}
+
+
+def study_file(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    return {"name": "chosen-study.toml", "text": workshop.study_file(choice.design, job)}
+
+
+def _rows(workshop: Workshop, options: Options, designs: Sequence[Design], runs: int, job: Job) -> list[dict[str, Any]]:
+    counts = workshop.counts([(design, seed) for design in designs for seed in range(runs)], job)
+    plans = [workshop.plan(design, job) for design in designs]
+    job.begin("Attacking the tables")
+    rows = []
+    for at, (plan, attack) in enumerate(zip(plans, in_threads(options.attacked, counts[::runs]), strict=True)):
+        costs = [options.costs(each) | attack for each in counts[at * runs : (at + 1) * runs]]
+        rows.append(
+            options.option(plan, costs) | {"shares": {level: float(own) for level, own in shares_of(plan).items()}}
+        )
+    return rows
+
+
+def _economy(workshop: Workshop, choice: Choice, job: Job) -> tuple[Society, Simulated]:
+    """The frontier is that of the design's split, over the whole range of budgets."""
+    options = workshop.options(choice.values)
+    designs = [choice.design.model_copy(update={"step": step}) for step in FRONTIER_STEPS]
+    counts = workshop.counts([(design, seed) for design in designs for seed in range(RUNS)], job)
+    losses = np.array([options.costs(each)["squared_money"] for each in counts]).reshape(-1, RUNS)
+    epsilons = np.array([epsilon_at(workshop.study, step) for step in FRONTIER_STEPS])
+    return Society(
+        [everyone(float(options.request.truth.sum()), choice.values.privacy)], choice.values.loss_scale
+    ), Simulated(epsilons, losses)
+
+
+def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
+    assessed, units = assessor.outline(Counts(assessor.study.schema, counts)), assessor.study.settings.privacy.units
+    series, kinds = Series(assessor, [Method(OPTION, None, [assessed])]), [k for k in assessor.shown if k.totals.any()]
+    boxes, pyramids = series.boxes(percent=False), (series.pyramids(5) or series.pyramids(1)).get("")
+    specs = {
+        "errors": charts.densities(series.densities(percent=False), [OPTION], units),
+        "bias": charts.boxes(boxes.filter(pl.col("panel").is_in([k.name for k in kinds[-2:]])), [OPTION], units),
+        "ages": None if pyramids is None else charts.pyramids(pyramids, [OPTION], assessor.roles.ordered[0].name),
+    }
+    rows = []
+    for kind in kinds:
+        found = summary(kind.totals[kind.totals > 0], assessed.totals[kind.name][kind.totals > 0])
+        rows.append([kind.name, f"{found['areas']:,}", *(f"{found[name]:z,.2f}" for name in ("mae", "mape", "bias"))])
+    return {"rows": rows, "charts": {name: spec and charts.without_legend(spec) for name, spec in specs.items()}}
+
+
+def _risk(option: dict[str, Any], bare: dict[str, Any]) -> charts.Spec:
+    guesses = {
+        "No protection": (bare, ""),
+        OPTION: (option, ""),
+        "Commonest group": (option, "modal_"),
+        "No tables at all": (bare, "no_tables_"),
+    }
+    rows = [
+        (words, guess, figures.get(f"{who}_{prefix}confirmed_rate"))
+        for who, words in WHO.items()
+        for guess, (figures, prefix) in guesses.items()
+    ]
+    table = pl.DataFrame(rows, ["panel", "method", "value"], orient="row").drop_nulls()
+    return charts.bars(
+        table, "Re-identified, of 100", 100, [charts.COLOURS[1], charts.COLOURS[0], charts.GUIDE, charts.GUIDE]
+    )

@@ -1,0 +1,110 @@
+"""The study under trial, with the plans and simulations that have been made of it."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+
+import tomli_w
+
+from tallyveil.arrays import Histograms
+from tallyveil.assess.assessor import Assessor
+from tallyveil.assess.simulations import simulated_counts
+from tallyveil.cores import cores
+from tallyveil.economics.options import Money, Options
+from tallyveil.errors import InputError
+from tallyveil.pipeline.brief import without_targets
+from tallyveil.pipeline.trial import Attacking, trial_for
+from tallyveil.planning.allocate import allocate
+from tallyveil.planning.planner import make_plan, planned
+from tallyveil.study.reader import TableSource
+from tallyveil.study.study import Study
+from tallyveil.web.decide.choice import MIDDLE, STEPS, Design, Values, at_step, reweighted
+from tallyveil.web.jobs import Job
+
+KEPT_COUNTS = 20_000_000  # non-zero cells of earlier simulations
+PAUSE_SECONDS, AHEAD_SECONDS = 1, 60
+DEMO_NOTE = "This region and its people are invented."
+Run = tuple[Design, int]  # and its seed
+
+
+class Workshop:
+    def __init__(
+        self, study: Study, records: "TableSource | None", stand_in: "TableSource | None", is_demo: bool
+    ) -> None:
+        self.study, self.trial = without_targets(study), trial_for(study, records, stand_in, ([], []), Attacking(), 0)
+        if is_demo:
+            self.trial = replace(self.trial, notice="", notes=[DEMO_NOTE, *self.trial.notes[1:]])
+        self._layout, self._truth = self.trial.request.published.study, self.trial.request.truth
+        self._split, self._plan = cache(self._make_split), lru_cache(32)(self._make_plan)
+        self._assessor = lru_cache(4)(self._make_assessor)
+        self._counts: OrderedDict[Run, Histograms] = OrderedDict()
+        self._planning, self._keeping = threading.Lock(), threading.Lock()
+        self._ahead = Job()
+        self.options(Values())  # whatever is wrong with the study is found before the page opens
+
+    def options(self, values: Values) -> Options:
+        money = Money(values.per_head, {values.funded[0]: [values.funded[1]]} if values.funded else {})
+        self.study.schema.where(money.funded)
+        return Options(self.study, self.trial.request, self.trial.scorer, self._assessor(values.area), money)
+
+    def plan(self, design: Design, job: Job) -> Study:
+        job.begin("Planning what to measure")
+        with self._planning:
+            return self._plan(design)
+
+    def counts(self, runs: Sequence[Run], job: Job) -> list[Histograms]:
+        """Designs share their seeds, so that a difference between two is less a matter of luck."""
+        self._ahead.is_cancelled = True
+        plans = {design: self.plan(design, job) for design, _ in runs}
+        missing = [design for design, seed in runs if (design, seed) not in self._counts]
+        label = f"Simulating {len(missing)} releases" if missing[1:] else "Simulating a release"
+        job.begin(label, sum(plans[design].tree.size for design in missing))
+        return [self._simulated(run, plans[run[0]], job, cores()) for run in runs]
+
+    def look_ahead(self, design: Design) -> None:
+        """While the reader is busy, simulate this split at the other budgets, on one core. Any request ends that."""
+        self._ahead.is_cancelled, self._ahead = True, (job := Job())
+
+        def work() -> None:
+            end = time.monotonic() + AHEAD_SECONDS
+            with suppress(InputError, CancelledError):  # a fault is shown when they ask
+                for step in sorted(STEPS, key=lambda step: abs(step - design.step)):
+                    other = design.model_copy(update={"step": step})
+                    if time.monotonic() < end:
+                        self._simulated((other, 0), self.plan(other, job), job, 1)
+
+        timer = threading.Timer(PAUSE_SECONDS, work)
+        timer.daemon = True
+        timer.start()
+
+    def _simulated(self, run: Run, plan: Study, job: Job, threads: int) -> Histograms:
+        if (counts := self._counts.get(run)) is None:
+            counts = simulated_counts(plan, self._layout, self._truth, "bayes", run[1], threads, job.advance)
+        with self._keeping:
+            self._counts[run] = counts
+            self._counts.move_to_end(run)
+            while sum(each.nnz for each in self._counts.values()) > max(KEPT_COUNTS, counts.nnz):
+                self._counts.popitem(last=False)
+        return counts
+
+    def study_file(self, design: Design, job: Job) -> str:
+        """With the split that was simulated, so that a release does not plan again."""
+        heading = f"# Save this beside the study's own file, as its paths are relative.\n# {self.trial.notes[0]}\n"
+        return heading + tomli_w.dumps(self.plan(design, job).settings.as_written())
+
+    def _make_plan(self, design: Design) -> Study:
+        privacy = at_step(self.study, design.step).settings.privacy
+        plan = reweighted(self._split(design.planned_at), design.weights, privacy)
+        allocate(plan)  # which refuses a share above its cap
+        return plan
+
+    def _make_split(self, step: int | None) -> Study:
+        return planned(at_step(self.study, MIDDLE)) if step is None else make_plan(at_step(self.study, step)).study
+
+    def _make_assessor(self, area: str | None) -> Assessor:
+        return Assessor(self._layout, self._truth, area)

@@ -1,0 +1,84 @@
+"""An invented town, from its true counts to noisy ones, and then to whole numbers that add up."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Histograms, Ints
+from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.planning.allocate import allocate
+from tallyveil.planning.simulation import simulate
+from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.mechanism import NoisyMeasurements
+from tallyveil.privacy.randomness import simulation_key
+from tallyveil.records.read import read_records
+from tallyveil.study.study import Study, load_study
+from tallyveil.web.learn.odds import odds_of
+
+EPSILONS, DRAWS = [0.25, 0.5, 1, 2, 4, 8], 12
+LEVELS = ["town", "neighbourhood", "block"]
+# Each block's adults and children.
+BLOCKS = {
+    "Centre": [(41, 9), (33, 14), (26, 5), (38, 12)],
+    "Harbour": [(18, 7), (0, 0), (24, 11), (9, 2)],
+    "Hills": [(2, 0), (6, 3), (1, 0), (13, 6)],
+}
+
+
+def town() -> dict[str, Any]:
+    blocks = [(home, f"{home} {at + 1}", *own) for home, counts in BLOCKS.items() for at, own in enumerate(counts)]
+    frame = pl.DataFrame(blocks, ["neighbourhood", "block", "adults", "children"], orient="row")
+    records = frame.unpivot(["adults", "children"], index="block", variable_name="age", value_name="count")
+    studies = [_study(frame.with_columns(town=pl.lit("The town")), epsilon) for epsilon in EPSILONS]
+    study, tree = studies[0], studies[0].tree
+    truth = read_records(study, records).truth
+    return {
+        "names": [name for level in LEVELS for name in study.area_names(level)],
+        "children": [list(tree.children(node)) for depth in range(tree.finest) for node in tree.nodes(depth)],
+        "true": _shown(study, _every_area(study, truth)),
+        "budgets": [_budget(each, truth) for each in studies],
+    }
+
+
+def _study(areas: pl.DataFrame, epsilon: float) -> Study:
+    settings = {
+        "areas": {"levels": LEVELS},
+        "records": {"count": "count"},
+        "attributes": {"age": ["adults", "children"]},
+        "privacy": {"epsilon": epsilon, "neighbours": "add-remove"},
+        "measure": {level: {"share": 1, "tables": {"detailed": 1}} for level in LEVELS},
+    }
+    return load_study(settings, areas)
+
+
+def _every_area(study: Study, leaves: Histograms) -> Ints:
+    return np.vstack([(study.members(level) @ leaves).toarray() for level in LEVELS])
+
+
+def _shown(study: Study, counts: Ints) -> dict[str, Any]:
+    """Each area's table with its total, and for an area with parts, what their totals come to."""
+    tree, totals = study.tree, counts.sum(axis=1)
+    parents = (node for depth in range(tree.finest) for node in tree.nodes(depth))
+    return {
+        "tables": np.c_[counts, totals].tolist(),
+        "parts": [int(totals[tree.children(node)].sum()) for node in parents],
+    }
+
+
+def _budget(study: Study, truth: Histograms) -> dict[str, Any]:
+    tree, true, draws, errors = study.tree, _every_area(study, truth).sum(axis=1), [], []
+    for seed in range(DRAWS):
+        measurements = NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
+        noisy = np.vstack([measurements.read(tree.nodes(depth), np.arange(2)).T for depth in range(len(LEVELS))])
+        released = _every_area(study, simulate(study, truth, ESTIMATORS["topdown"], seed))
+        draws.append({"noisy": _shown(study, noisy), "released": _shown(study, released)})
+        errors.append(abs(released.sum(axis=1) - true))
+    shown = {**odds_of(Budget.declared(study.settings.privacy)), "draws": draws}
+    for depth, level in enumerate(LEVELS):
+        error = np.mean(errors, axis=0)[tree.nodes(depth)].mean()
+        shown |= {
+            f"{level}_error": f"{error:.1f}",
+            f"{level}_percent": f"{100 * error / true[tree.nodes(depth)].mean():.2g}",
+        }
+    return shown
