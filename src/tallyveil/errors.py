@@ -1,11 +1,21 @@
 """Errors that the user can put right."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. The message says where, what, and what to do."""
+
+
+@contextmanager
+def nothing_spent() -> Iterator[None]:
+    """Say so after any bad input that is found inside the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error}\nNothing was released and no budget was spent.") from None
 
 
 def refuse_any(faults: Mapping[str, object]) -> None:

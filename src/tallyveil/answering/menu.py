@@ -12,7 +12,7 @@ from tallyveil.answering.question import Question
 from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import InputError, refuse_any, suggestion
 from tallyveil.privacy.accounting import Budget, budget_of
-from tallyveil.study.references import require_among
+from tallyveil.study.references import require_among, require_confirmed
 from tallyveil.study.schema import Table, yields
 from tallyveil.study.study import Study
 
@@ -25,6 +25,7 @@ class Menu:
         settings, document, schema = study.settings.queries, study.document, study.schema
         if settings is None:
             raise InputError(f"{document.name} has no [queries] section, so nothing may be asked.")
+        require_confirmed(document, study.settings)
         self.study, self.settings = study, settings
         with document.at("privacy"):
             own = Budget.declared(study.settings.privacy)
@@ -86,7 +87,9 @@ class Menu:
         budget = (
             budget_for_error(order, question.error)
             if question.error
-            else budget_of(epsilon=question.epsilon, rho=question.rho, neighbours=self.cap.neighbours)
+            else budget_of(
+                epsilon=question.epsilon, rho=question.rho, neighbours=self.cap.neighbours, max_rows=self.cap.max_rows
+            )
         )
         return order.at(replace(budget, delta=self.cap.delta))
 

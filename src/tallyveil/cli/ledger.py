@@ -62,6 +62,7 @@ def _print(result: dict[str, Any], as_json: bool) -> None:
         spent, allowance, left = (figure(each[name]) for name in ("spent", "allowance", "left"))
         state = "is revoked" if each["is_revoked"] else f"can spend {left} more"
         print(f"{each['analyst']} has spent {each['unit']} = {spent} of {allowance}, and {state}.")
-    print(f"Spent in all: {guarantee_in_words(result['total']) if result['total'] else 'nothing'}.")
+    untold = "no bound, as the charges protect different units" if result["charges"] else "nothing"
+    print(f"Spent in all: {guarantee_in_words(result['total']) if result['total'] else untold}.")
     if result["token"]:
         print(f"The analyst's token, which cannot be shown again: {result['token']}")

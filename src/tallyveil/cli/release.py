@@ -1,3 +1,4 @@
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -41,13 +42,16 @@ def release(
         again=again,
         progress=True,
     )
+    for note in result.notes:
+        print(f"Confidential note: {note}", file=sys.stderr)
     if as_json:
         print_json(summary(result))
         return
     statement = result.statement
     print(statement["notice"] or f"Guarantee: {guarantee_in_words(statement)}")
     if (dataset := statement["dataset"]) and dataset["releases"] + dataset["queries"] > 1:
-        print(f"With earlier releases and queries: {guarantee_in_words(dataset['total'])}")
+        total = guarantee_in_words(dataset["total"]) if dataset["total"] else "no bound, as they protect other units"
+        print(f"With earlier releases and queries: {total}")
     if statement["link"] and statement["link"]["total"]:
         print(f"With the release that it is bound to: {guarantee_in_words(statement['link']['total'])}")
     print(f"{'Simulation' if statement['simulation'] else 'Ready to publish'}: {result.folder}")

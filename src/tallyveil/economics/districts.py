@@ -7,8 +7,8 @@ import polars as pl
 
 from tallyveil.arrays import Floats
 from tallyveil.errors import InputError
+from tallyveil.study.codes import loosely
 from tallyveil.study.reader import TableSource, read_headings, read_table
-from tallyveil.study.sheet import loosely
 from tallyveil.tables.columns import MARGINS
 
 # Our names, and those of the Census Bureau's Small Area Income and Poverty Estimates.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tallyveil.answering.menu import Menu
-from tallyveil.pipeline.inputs import Inputs, read_inputs
+from tallyveil.pipeline.inputs import Inputs, read_inputs, require_small_families
 from tallyveil.pipeline.statement import unmeasured
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.ledger import Account, Ledger
@@ -34,6 +34,8 @@ def check(
     inputs = read_inputs(load_study(study, areas), records, link)
     loaded, tree = inputs.study, inputs.study.tree
     read = inputs.source if isinstance(inputs.source, Records) else None
+    if loaded.settings.measure:
+        require_small_families(inputs)
     account = Ledger(ledger).account(marks(loaded, read)) if read else Account([], [])
     if loaded.settings.queries and read:
         menu = Menu(loaded).settings
@@ -48,6 +50,7 @@ def check(
         "earlier_queries": len(account.charges) - account.releases,
         "notes": [
             *(unmeasured(loaded, inputs.allocation) if loaded.settings.measure else ()),
+            *(read.notes if read else ()),
             *(_list_of_areas(inputs) if read else ()),
         ],
     }

@@ -61,7 +61,7 @@ def _own_members(study: Study, table: Table, source: TableSource, kind: str | No
     if kind in RESERVED | table.crossed | {finest}:
         raise InputError(f'"{kind}" already names a column of the table. Give your areas another name.')
     sheet = read_table(source, [finest, kind], "areas")
-    sheet.areas(finest, study.index)
+    sheet = sheet.with_columns([study.codes.gather(sheet.areas(finest, study.index))])
     if sheet.frame[kind].is_null().all():
         raise InputError(f"{sheet.name} puts no {finest} in any {kind}.")
     return study.codes.replace_strict(sheet.unique(finest), sheet.spelled_one_way(kind), default=None).to_frame(kind)

@@ -30,6 +30,7 @@ from tallyveil.study.study import Study, load_study
 SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
 REPORT, METRICS = "accuracy.html", "metrics.csv"
 MOST_METHODS = 7
+ONLY_KEPT = "The truth here is the rows that the cap keeps. What it drops is an undercount on top of these errors."
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def evaluate(
     private = _private_folder(out, named[0][1] if named else None)
     with progress_bar("Comparing", None, progress):
         loaded = load_study(study, areas)
-        assessor = Assessor(loaded, read_records(loaded, records).truth, area)
+        read = read_records(loaded, records)
+        assessor = Assessor(loaded, read.truth, area)
         compared = [read_compared(loaded, source, name) for name, source in named]
         beside = _homes(loaded, homes_study, homes) if homes_study else [None] * len(compared)
         found: dict[tuple[str, float | None], list[Assessed]] = {}
@@ -94,7 +96,12 @@ def evaluate(
             methods,
             figures,
             _about(assessor, methods),
-            [*notes, *simulation_notes(loaded, simulate, budgets)],
+            [
+                *notes,
+                *read.notes,
+                *[ONLY_KEPT] * (read.dropped is not None),
+                *simulation_notes(loaded, simulate, budgets),
+            ],
         )
     try:
         private.mkdir(mode=0o700, parents=True, exist_ok=True)

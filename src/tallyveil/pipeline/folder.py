@@ -13,9 +13,11 @@ from filelock import FileLock, Timeout
 
 from tallyveil.errors import InputError
 from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION
+from tallyveil.records.read import Records
+from tallyveil.report.files import write_table
 
 LOCK, FROZEN, STAGING, LOG = "lock", "frozen.json", "staging", "run.json"
-SCRATCH, CHECKPOINTS = "scratch", "checkpoints"
+SCRATCH, CHECKPOINTS, NOTES, DROPPED = "scratch", "checkpoints", "notes.txt", "dropped.csv"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Folder:
             return
         ours = {
             self.private,
-            *(self.private / name for name in (LOCK, STAGING, LOG, SCRATCH, CHECKPOINTS, f"{FROZEN}.new")),
+            *(
+                self.private / name
+                for name in (LOCK, STAGING, LOG, SCRATCH, CHECKPOINTS, NOTES, DROPPED, f"{FROZEN}.new")
+            ),
         }
         if found := sorted({*self.path.iterdir(), *self.private.glob("*")} - ours):
             name = found[-1].relative_to(self.path)
@@ -101,6 +106,13 @@ class Folder:
     def freeze(self, frozen: Frozen) -> None:
         with replacing(self.private / FROZEN) as file:
             file.write(json.dumps(asdict(frozen)).encode())
+
+    def keep_notes(self, records: Records) -> None:
+        if records.notes:
+            with replacing(self.private / NOTES) as file:
+                file.write("".join(f"{note}\n" for note in records.notes).encode())
+        if records.dropped is not None:
+            write_table(records.dropped, self.private / DROPPED, confidential=True)
 
     def destroy_key(self) -> None:
         """The key goes last: while it is there, the same command comes back to finish this."""

@@ -19,7 +19,10 @@ from tallyveil.records.read import Records, read_records
 from tallyveil.study.exact import exact_counts
 from tallyveil.study.measurements import ExactCounts
 from tallyveil.study.reader import TableSource
+from tallyveil.study.references import require_confirmed
 from tallyveil.study.study import Study
+
+LARGEST_FAMILY = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,30 @@ def read_inputs(
     """What is too large for memory goes in `scratch`, if there is one."""
     with study.document.at("privacy"):
         Budget.declared(study.settings.privacy)
+    require_confirmed(study.document, study.settings)
     if study.settings.measure:
-        allocate(study)
+        allocate(study)  # which refuses a bad split before the records are read
     earlier = read_link(study, link, scratch)
     if records is None and study.settings.measurements.file:
         return _with_rules(study, *read_measurements(study, scratch), earlier)
     read = read_records(study, records, scratch=scratch)
     return _with_rules(study, read, exact_counts(study, read.truth), earlier)
+
+
+def require_small_families(inputs: Inputs) -> None:
+    """An area's parts are estimated together, in dense arrays over the cells that it has anyone in."""
+    tree, possible = inputs.study.tree, int(inputs.study.rules.possible.sum())
+    for depth in range(tree.finest) if isinstance(inputs.source, Records) else ():
+        nodes = tree.nodes(depth)
+        children, edges = np.diff(tree.edges(nodes, depth + 1)), tree.edges(nodes, tree.finest)
+        for node in np.flatnonzero(children * possible > LARGEST_FAMILY):
+            cells = np.count_nonzero(np.bincount(inputs.records.truth[edges[node] : edges[node + 1]].indices))
+            if children[node] * cells > LARGEST_FAMILY:
+                level = tree.levels[depth + 1]
+                raise InputError(
+                    f"One area has {children[node]:,} parts at the level of {level}, with people in {cells:,} cells. "
+                    f"The limit for their product is {LARGEST_FAMILY:,}. Add a level above {level}, or a [regroup]."
+                )
 
 
 def _with_rules(

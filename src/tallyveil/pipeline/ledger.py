@@ -48,7 +48,8 @@ def ledger(
     cap = Menu(loaded).cap if is_for_analyst or loaded.settings.queries else None
     own, privacy, token = marks(loaded, read_records(loaded, records)), loaded.settings.privacy, None
     is_given = step == "grant" or (epsilon, rho, delta) != (None, None, None)
-    given = budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=privacy.neighbours) if is_given else None
+    unit_of_privacy = {"neighbours": privacy.neighbours, "max_rows": privacy.max_rows}
+    given = budget_of(epsilon=epsilon, rho=rho, delta=delta, **unit_of_privacy) if is_given else None
     allowances = Allowances(book, own, cap) if cap else None
     if step == "approve":
         book.approve(own, Approval(by, note, given or Budget.declared(privacy)))

@@ -13,7 +13,7 @@ import polars as pl
 
 from tallyveil import __version__
 from tallyveil.arrays import Floats
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import InputError, nothing_spent, refuse_any
 from tallyveil.linear.optimiser import optimised
 from tallyveil.linear.strategies import Strategy, identity, size_of, tree
 from tallyveil.linear.workload import MOST_QUERIES, Workload, given_workload, parse_workload
@@ -30,7 +30,7 @@ from tallyveil.report.files import write_table
 from tallyveil.study.document import StudySource, open_document
 from tallyveil.study.header import Likely
 from tallyveil.study.reader import TableSource, read_batches, read_table
-from tallyveil.study.references import require_among
+from tallyveil.study.references import require_among, require_confirmed
 from tallyveil.study.schema import Schema
 from tallyveil.study.study import Study, load_study, read_settings
 
@@ -80,7 +80,9 @@ def matrix(
     budget = (
         Budget.declared(settings.privacy)
         if has_own
-        else budget_of(epsilon=epsilon, rho=rho, delta=delta, neighbours=neighbours or usual)
+        else budget_of(
+            epsilon=epsilon, rho=rho, delta=delta, neighbours=neighbours or usual, max_rows=settings.privacy.max_rows
+        )
     )
     power = budget.power
     strategies = {"identity": identity(wanted.shape), "tree": tree(wanted.shape), "optimised": optimised(wanted, power)}
@@ -104,16 +106,9 @@ def matrix(
         "area": area,
         **result,
     }
-    try:
-        with new_folder(out) as folder:
-            release = _Release(load_study(study, areas), wanted, strategies[strategy], budget, area)
-            return release.run(folder, about, records, seed, Ledger(ledger), again=again)
-    except InputError as error:
-        raise InputError(
-            f"{error}"
-            if "budget was spent" in str(error)
-            else f"{error}\nNothing was released and no budget was spent."
-        ) from None
+    with nothing_spent(), new_folder(out) as folder:
+        release = _Release(load_study(study, areas), wanted, strategies[strategy], budget, area)
+        return release.run(folder, about, records, seed, Ledger(ledger), again=again)
 
 
 def _given(source: "TableSource | Floats", schema: Schema | None) -> Workload:
@@ -142,8 +137,8 @@ def _given(source: "TableSource | Floats", schema: Schema | None) -> Workload:
 def _direct(workload: Workload, budget: Budget) -> dict[str, Any]:
     """Continuous noise on each query itself, with nothing fitted. It is only a yardstick."""
     power = budget.power
-    unit, moves = workload.sensitivity(power) ** (1 / power), 2 if budget.neighbours == "replace" else 1
-    spread = math.sqrt(2) * moves / budget.amount if power == 1 else math.sqrt(moves / (2 * budget.amount))
+    unit, cost = workload.sensitivity(power) ** (1 / power), budget.cost_of_a_cell
+    spread = math.sqrt(2) / cost if power == 1 else math.sqrt(1 / (2 * cost))
     return {"sensitivity": unit, "size": workload.queries * unit**2, "unit_rmse": unit, "rmse": unit * spread}
 
 
@@ -166,6 +161,7 @@ class _Release:
 
     def __init__(self, study: Study, workload: Workload, strategy: Strategy, budget: Budget, area: str | None) -> None:
         self._study, self._workload, self._strategy, self._budget = study, workload, strategy, budget
+        require_confirmed(study.document, study.settings)
         if area is not None:
             require_among(area, study.settings.areas.levels + study.settings.areas.overlays, "a level or an overlay")
         self._members, self._noises = (

@@ -45,8 +45,8 @@ def write_study(folder: Path, study: Study) -> None:
     public = study.settings.as_written()
     for name, key in PATHS:
         public.get(name, {}).pop(key, None)
-    public.pop("records", None)
-    public.pop("queries", None)
+    for section in ("records", "columns", "queries"):
+        public.pop(section, None)
     public["areas"]["file"] = AREAS
     if (folder / MEASUREMENTS).exists():
         public["measurements"] = {"file": MEASUREMENTS}

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -40,6 +40,7 @@ from tallyveil.protection.request import Protected, Request
 from tallyveil.records.read import read_labelled
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.references import require_confirmed
 from tallyveil.study.study import Study, load_study
 from tallyveil.tables.choice import choose_tables
 from tallyveil.tables.columns import PLACES
@@ -91,7 +92,8 @@ def protect(
     if seed is not None and key is not None:
         raise InputError("Give either a seed or a key.")
     with new_folder(out) as folder, progress_bar("Protecting", None, progress):
-        loaded = in_declared_order(load_study(study, areas))
+        loaded = _with_every_row(in_declared_order(load_study(study, areas)))
+        require_confirmed(loaded.document, loaded.settings)
         require_free_names(loaded, PLACES)
         secret = lasting_key(Path(key or Ledger().path.with_name(KEY_FILE))) if seed is None else simulation_key(seed)
         protected = chosen.apply(
@@ -109,6 +111,16 @@ def protect(
     published, notes = protected.published, [NO_HOUSEHOLDS] * ("swap" in method and not loaded.settings.roles.household)
     counts = {"cells": published.cells, "hidden": published.hidden, **protected.figures}
     return Protection(result, {"folder": str(result), **about, **counts, "notes": notes})
+
+
+def _with_every_row(study: Study) -> Study:
+    """A cap on each person's rows serves the noise's guarantee, and these methods have none."""
+    records, privacy = study.settings.records, study.settings.privacy
+    uncapped = {
+        "records": records.model_copy(update={"identifier": None}),
+        "privacy": privacy.model_copy(update={"max_rows": None}),
+    }
+    return replace(study, settings=study.settings.model_copy(update=uncapped))
 
 
 def request_for(

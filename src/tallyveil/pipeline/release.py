@@ -12,15 +12,24 @@ import polars as pl
 
 from tallyveil.arrays import Histograms
 from tallyveil.cores import cores
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, nothing_spent
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.estimate.tasks import Spreads, Task, top_task
 from tallyveil.pipeline import outputs
 from tallyveil.pipeline.checkpoints import Checkpoints
 from tallyveil.pipeline.cluster import cluster_workers
-from tallyveil.pipeline.folder import CHECKPOINTS, LOG, Folder
-from tallyveil.pipeline.inputs import Inputs, read_inputs
-from tallyveil.pipeline.layout import COUNTS, MEASUREMENTS, PAGE, PUBLIC, SIMULATION, SIMULATION_NOTICE, STATEMENT
+from tallyveil.pipeline.folder import CHECKPOINTS, LOG, NOTES, Folder
+from tallyveil.pipeline.inputs import Inputs, read_inputs, require_small_families
+from tallyveil.pipeline.layout import (
+    COUNTS,
+    MEASUREMENTS,
+    PAGE,
+    PRIVATE,
+    PUBLIC,
+    SIMULATION,
+    SIMULATION_NOTICE,
+    STATEMENT,
+)
 from tallyveil.pipeline.measurement_file import blocks_of, count_measurements, write_measurements
 from tallyveil.pipeline.spending import digests_of, spend, with_plan
 from tallyveil.pipeline.statement import make_statement
@@ -30,6 +39,7 @@ from tallyveil.privacy.ledger import Account, Ledger
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.progress import progress_bar
+from tallyveil.records.read import Records
 from tallyveil.report.files import full_disk_as_os_error
 from tallyveil.study.document import StudySource
 from tallyveil.study.exact import tabulated
@@ -57,6 +67,12 @@ class Release:
     @property
     def page(self) -> Path:
         return self.folder / PAGE
+
+    @property
+    def notes(self) -> list[str]:
+        """On how the records were read. They are confidential."""
+        file = self.folder.parent / PRIVATE / NOTES
+        return file.read_text(encoding="utf-8").splitlines() if file.exists() else []
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -88,7 +104,7 @@ def release(
     """
     folder, started = Folder(Path(out)), time.perf_counter()
     with ExitStack() as stack:
-        try:
+        with nothing_spent():
             require_among(estimator, list(ESTIMATORS), "an estimator")
             if workers is not None and workers < 1:
                 raise InputError("There must be at least 1 worker.")
@@ -102,9 +118,8 @@ def release(
                 simulation = _is_simulation(inputs, seed, folder)
             with progress_bar("Planning", None, progress and not inputs.study.settings.measure):
                 inputs = with_plan(inputs, folder)
+            require_small_families(inputs)
             rows = count_measurements(inputs.allocation) if measurements else 0
-        except InputError as error:
-            raise InputError(f"{error}\nNothing was released and no budget was spent.") from None
 
         digests, key = digests_of(inputs), b""
         if isinstance(inputs.source, StoredMeasurements):
@@ -129,6 +144,8 @@ def release(
                 counts, spreads = run_tasks(top, team, done, scratch, advance)
             verify(inputs, counts)
             statement = make_statement(inputs, counts, estimator, seed, account, simulation=simulation)
+            if isinstance(inputs.source, Records):
+                folder.keep_notes(inputs.source)
             with folder.publishing(simulation=simulation) as staging:
                 _write(staging, top, Result(counts, spreads, statement), Options(microdata, rows, progress), scratch)
         folder.destroy_key()

@@ -3,13 +3,14 @@
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tallyveil.arrays import Histograms
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, nothing_spent
 from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
 from tallyveil.pipeline.layout import COUNTS
@@ -38,7 +39,8 @@ def spend(
     folder.freeze(frozen)
     charge = Charge(frozen.id, f"to {folder.path.resolve()}", inputs.allocation.budget)
     try:
-        account = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
+        with nullcontext() if resuming else nothing_spent():
+            account = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
     except InputError:
         if not resuming:
             folder.destroy_key()

@@ -1,5 +1,6 @@
 """The privacy statement. It is made from public inputs, the released counts and the ledger, never from the records."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -48,6 +49,7 @@ def make_statement(
         "estimator": estimator,
         "stored_measurements": isinstance(inputs.source, StoredMeasurements),
         "unit": {"one": settings.privacy.unit, "many": units},
+        "max_rows": settings.privacy.max_rows,
         **describe_budget(study, allocation),
         "dataset": account and account.as_stated(),
         "link": inputs.link and _link(study, allocation.budget, inputs.link),
@@ -69,13 +71,29 @@ def make_statement(
         },
         "added_levels": {name: rule.model_dump() for name, rule in settings.regroup.items()},
         "passed_on": [level for level, part in settings.measure.items() if part.pass_on],
-        "cautions": [NOT_THE_TRUTH.format(settings.privacy.unit), BIAS[estimator], *unmeasured(study, allocation)],
+        "cautions": [
+            NOT_THE_TRUTH.format(settings.privacy.unit),
+            *_capping(study),
+            BIAS[estimator],
+            *unmeasured(study, allocation),
+        ],
         "versions": {
             "tallyveil": __version__,
             "sampler": str(SAMPLER_VERSION),
             **{library: version(library) for library in ("cryptography", "numba", "numpy", "scipy")},
         },
     }
+
+
+def _capping(study: Study) -> list[str]:
+    """Whether any row was dropped is not said, since that depends on the records."""
+    privacy = study.settings.privacy
+    if privacy.max_rows is None:
+        return []
+    return [
+        f"No more than {privacy.max_rows} of one {privacy.unit}'s records are counted, so the counts are too low "
+        "wherever some have more."
+    ]
 
 
 def _link(study: Study, own: Budget, link: Link) -> dict[str, Any]:
@@ -95,7 +113,7 @@ def _link(study: Study, own: Budget, link: Link) -> dict[str, Any]:
             for rule in settings.bounds
         ],
         "earlier": guarantee and guarantee.guarantee(),
-        "total": guarantee and compose([guarantee, own]).guarantee(),
+        "total": guarantee and compose([guarantee, replace(own, max_rows=None)]).guarantee(),
     }
 
 

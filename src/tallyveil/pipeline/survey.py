@@ -14,16 +14,17 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Bools
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import InputError, nothing_spent, refuse_any
 from tallyveil.pipeline.layout import SIMULATION_NOTICE
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.privacy.survey import GRID, Design
 from tallyveil.records.identity import digest_of_files
 from tallyveil.report.files import require_writable, write_table
+from tallyveil.study.codes import loosely
 from tallyveil.study.reader import TableSource, read_table
 from tallyveil.study.references import require_among
-from tallyveil.study.sheet import Sheet, loosely
+from tallyveil.study.sheet import Sheet
 
 METHODS = ("coins", "spinner", "unrelated")
 YES, NO = ["yes", "y", "true", "1"], ["no", "n", "false", "0"]
@@ -158,9 +159,9 @@ def randomize(
         if min(answers.sum(), (~answers).sum()) >= 20:  # with fewer, two surveys could well have the same answers
             marks.append(f"answers:{hashlib.sha256(answers.tobytes()).hexdigest()}")
         marks += [f"file:{digest_of_files([Path(source)])}"] if isinstance(source, str | PathLike) else []
-        Ledger(ledger).charge(
-            marks, Charge(uuid.uuid4().hex, f"randomized to {Path(out).resolve()}", rule.budget), again=again
-        )
+        charge = Charge(uuid.uuid4().hex, f"randomized to {Path(out).resolve()}", rule.budget)
+        with nothing_spent():
+            Ledger(ledger).charge(marks, charge, again=again)
     said = rule.randomize(answers, fresh_key() if seed is None else simulation_key(seed))
     table = sheet.frame.with_columns(pl.Series(column, np.where(said, "yes", "no")))
     write_table(

@@ -77,7 +77,7 @@ class Planner:
             raise InputError(
                 f"{study.document.place('plan')}: every target is for an exact table, so none sets a budget."
             )
-        start = Budget("epsilon" if pure else "rho", Fraction(1), privacy.neighbours)
+        start = Budget("epsilon" if pure else "rho", Fraction(1), privacy.neighbours, max_rows=privacy.max_rows)
         self._budget = start if self.to_targets else Budget.declared(privacy)
         detailed = study.schema.detailed
         others = dict.fromkeys([study.schema.table("total"), *(goal.table for goal in self.goals)])

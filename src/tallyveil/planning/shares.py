@@ -54,7 +54,7 @@ class Search:
         return self.within_caps(self.allowed * 1.0)
 
     def errors(self, shares: Floats, budget: Budget, model: int = 0) -> Floats:
-        spent = shares * float(budget.amount) / (2 if budget.neighbours == "replace" else 1)
+        spent = shares * budget.cost_of_a_cell
         precision = spent**2 / 2 if budget.unit == "epsilon" else 2 * spent
         return self._models[model].errors(precision.reshape(-1, *self.allowed.shape)) * self.correction
 

@@ -18,24 +18,30 @@ DEFAULT_DELTA = Fraction(1, 10**10)
 SAFETY = 1e-12
 
 
+class MixedUnitsError(InputError):
+    """A guarantee for each row says nothing of a person with any number of rows."""
+
+
 @dataclass(frozen=True)
 class Budget:
     unit: Literal["epsilon", "rho"]  # pure DP or zCDP
     amount: Fraction
     neighbours: Literal["replace", "add-remove"]
     delta: Fraction = DEFAULT_DELTA  # at which a rho is reported as an epsilon
+    max_rows: int | None = None  # of one person's. With none, each row is protected by itself
 
     @classmethod
     def declared(cls, privacy: PrivacySettings) -> "Budget":
         if privacy.rho is not None:
-            return cls("rho", privacy.rho, privacy.neighbours, privacy.delta or DEFAULT_DELTA)
-        if privacy.epsilon is None:
+            amount = privacy.rho
+        elif privacy.epsilon is not None:
+            amount = privacy.epsilon if privacy.delta is None else rho_for(privacy.epsilon, privacy.delta)
+        else:
             raise InputError(
                 "give either rho or epsilon. If the study has targets but no budget, run `tallyveil plan` to find one."
             )
-        if privacy.delta is None:
-            return cls("epsilon", privacy.epsilon, privacy.neighbours)
-        return cls("rho", rho_for(privacy.epsilon, privacy.delta), privacy.neighbours, privacy.delta)
+        unit: Literal["epsilon", "rho"] = "epsilon" if privacy.is_pure else "rho"
+        return cls(unit, amount, privacy.neighbours, privacy.delta or DEFAULT_DELTA, privacy.max_rows)
 
     @classmethod
     def of_guarantee(cls, guarantee: Mapping[str, Any]) -> "Budget":
@@ -48,6 +54,15 @@ class Budget:
     def power(self) -> int:
         """A shift of the answers costs its size to this power."""
         return 1 if self.unit == "epsilon" else 2
+
+    @property
+    def cells_moved(self) -> int:
+        return 2 if self.neighbours == "replace" else 1
+
+    @property
+    def cost_of_a_cell(self) -> float:
+        """What the noise on one table makes it cost to move one of its cells by 1."""
+        return float(self.noise().exponent(1))
 
     @property
     def nothing(self) -> "Budget":
@@ -71,10 +86,14 @@ class Budget:
         Adding a record moves one cell by 1, and replacing a record moves two. Moving a cell costs
         1 / scale in pure DP, and 1 / (2 sigma^2) in zCDP (Canonne, Kamath and Steinke, arXiv 2004.00010).
         """
-        return self.noise_to_hide(2 if self.neighbours == "replace" else 1)
+        return self.noise_to_hide(self.cells_moved)
 
     def noise_to_hide(self, shift: int) -> Noise:
-        """For whole-number answers whose changes between neighbours, each to the `power`, sum to at most `shift`."""
+        """For whole-number answers whose changes by one row, each to the `power`, sum to at most `shift`.
+
+        A person's k rows move them at most k times as far, in L1 and in L2.
+        """
+        shift *= (self.max_rows or 1) ** self.power
         if self.unit == "epsilon":
             return Noise.geometric(shift / self.amount)
         return Noise.gaussian(shift / (2 * self.amount))
@@ -121,6 +140,11 @@ def compose(budgets: Sequence[Budget], times: Sequence[int] | None = None) -> Bu
     A replacement is a removal and an addition, which doubles an epsilon and quadruples a rho.
     Pure epsilon-DP implies (epsilon^2 / 2)-zCDP. Neither conversion holds the other way.
     """
+    if len({budget.max_rows is None for budget in budgets}) > 1:
+        raise MixedUnitsError(
+            "Some of this data set's budgets protect each row, and some all the rows of one identifier. They cannot "
+            "be added up, so no cap or approval can be shown to hold."
+        )
     total = replace(
         budgets[-1],
         unit="rho" if any(budget.unit == "rho" for budget in budgets) else "epsilon",

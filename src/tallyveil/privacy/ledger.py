@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from platformdirs import user_data_path
 
 from tallyveil.errors import InputError
-from tallyveil.privacy.accounting import Budget, compose
+from tallyveil.privacy.accounting import Budget, MixedUnitsError, compose
 from tallyveil.privacy.ledger_file import Entries, transaction
 
 
@@ -44,11 +45,18 @@ class Account(NamedTuple):
     def releases(self) -> int:
         return sum(charge.analyst is None for charge in self.charges)
 
+    @property
+    def total(self) -> Budget | None:
+        """None if there are no charges, or they cannot be added up."""
+        with suppress(MixedUnitsError):
+            return compose([charge.budget for charge in self.charges]) if self.charges else None
+        return None
+
     def as_stated(self) -> dict[str, Any]:
         return {
             "releases": self.releases,
             "queries": len(self.charges) - self.releases,
-            "total": compose([charge.budget for charge in self.charges]).guarantee() if self.charges else None,
+            "total": self.total and self.total.guarantee(),
             "approval": self.approvals[-1].as_cited() if self.approvals else None,
         }
 
@@ -83,22 +91,21 @@ class Ledger:
                 if approval.budget.left_after(total) < 0:
                     raise InputError(
                         f"On {approval.time[:10]}, {approval.by} approved {approval.budget} in all for this data set. "
-                        f"This would bring it to {total}. Lower the budget, or record a new approval.\n"
-                        "Nothing was released and no budget was spent."
+                        f"This would bring it to {total}. Lower the budget, or record a new approval."
                     )
             if account.charges and not again:
-                raise InputError(self._refusal(account.charges[-1], entries.spent(charge.budget)))
+                raise InputError(self._refusal(account.charges[-1], Account([*account.charges, charge], []).total))
             entries.add("charges", charge.budget, id=charge.id, purpose=charge.purpose)
             return _account(entries)
 
-    def _refusal(self, last: Charge, total: Budget) -> str:
+    def _refusal(self, last: Charge, total: Budget | None) -> str:
         return (
             f"This data set was already {'released' if last.analyst is None else 'queried'} on {last.time[:10]} "
-            f"({last.purpose}), says the ledger at {self.path}. This release would bring its total to {total}. "
+            f"({last.purpose}), says the ledger at {self.path}. This release would bring its total to "
+            f"{total or 'no bound at all, as the two protect different units'}. "
             "To spend that, add --again. To experiment at no cost, use --seed. "
             "If that release was cut short, run it again with its own folder to finish it. "
-            "If these are different people, give them their own name with [records] dataset.\n"
-            "Nothing was released and no budget was spent."
+            "If these are different people, give them their own name with [records] dataset."
         )
 
 

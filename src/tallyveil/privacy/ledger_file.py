@@ -32,10 +32,11 @@ FORMATS = (
         """CREATE TABLE allowances (
             dataset TEXT NOT NULL, time TEXT NOT NULL, analyst TEXT NOT NULL, token_digest TEXT,
             unit TEXT NOT NULL, amount TEXT NOT NULL, neighbours TEXT NOT NULL, delta TEXT NOT NULL)""",
+        *(f"ALTER TABLE {table} ADD COLUMN max_rows INTEGER" for table in ("charges", "approvals", "allowances")),
     ),
 )
 LEDGER_FORMAT = len(FORMATS)
-BUDGET = "unit, amount, neighbours, delta"
+BUDGET = "unit, amount, neighbours, delta, max_rows"
 
 _one_at_a_time = threading.Lock()  # threads that wait on SQLite's own lock sleep, and take unfair turns
 
@@ -54,8 +55,8 @@ class Entries:
     def read(self, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
         """These columns, then the budget and the time, oldest first."""
         query = f"SELECT {columns}, {BUDGET}, time FROM {table} WHERE dataset IN ({self._datasets}) ORDER BY rowid"
-        for *own, unit, amount, neighbours, delta, time in self.database.execute(query, self._marks):
-            yield *own, _budget(unit, amount, neighbours, delta), time
+        for *own, unit, amount, neighbours, delta, max_rows, time in self.database.execute(query, self._marks):
+            yield *own, _budget(unit, amount, neighbours, delta, max_rows), time
 
     def spent(self, *beside: Budget, analyst: str | None = None) -> Budget:
         """All charges, or one analyst's, composed with these budgets."""
@@ -72,7 +73,8 @@ class Entries:
             **columns,
             "dataset": self._joined(),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            **{name: str(getattr(budget, name)) for name in BUDGET.split(", ")},
+            **{name: str(getattr(budget, name)) for name in ("unit", "amount", "neighbours", "delta")},
+            "max_rows": budget.max_rows,
         }
         self.database.execute(
             f"INSERT INTO {table} ({','.join(row)}) VALUES ({','.join('?' * len(row))})", [*row.values()]
@@ -115,5 +117,5 @@ def _upgrade(database: sqlite3.Connection, path: Path) -> None:
             database.execute(statement)
 
 
-def _budget(unit: Any, amount: str, neighbours: Any, delta: str) -> Budget:
-    return Budget(unit, Fraction(amount), neighbours, Fraction(delta))
+def _budget(unit: Any, amount: str, neighbours: Any, delta: str, max_rows: int | None) -> Budget:
+    return Budget(unit, Fraction(amount), neighbours, Fraction(delta), max_rows)

@@ -1,8 +1,8 @@
 """Records to histograms, refusing any that the study does not provide for."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -11,11 +11,14 @@ import polars as pl
 
 from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
+from tallyveil.records.columns import Columns
 from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
+from tallyveil.records.persons import capped
 from tallyveil.spill import gathered
 from tallyveil.study.parts import parts_of
 from tallyveil.study.reader import TableSource, read_batches, table_files
-from tallyveil.study.sheet import MAX_COUNT
+from tallyveil.study.settings import NO_WEIGHTS, WEIGHT
+from tallyveil.study.sheet import MAX_COUNT, Sheet
 from tallyveil.study.study import Study, named_file
 
 
@@ -23,6 +26,8 @@ from tallyveil.study.study import Study, named_file
 class Records:
     truth: Histograms  # a row for each leaf
     files: list[Path]
+    notes: list[str] = field(default_factory=list)  # for the data's keeper
+    dropped: pl.DataFrame | None = None  # the rows beyond a person's cap
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,11 @@ def read_records(
     study: Study, source: "TableSource | None" = None, role: str = "records", scratch: Path | None = None
 ) -> Records:
     """The study's records, for which `source` can stand in. Those of a large study are kept in `scratch`."""
-    source = _source(study, source)
-    batches = partial(_batches, study, source, role)
-    entries = ((batch.leaves, batch.cells, batch.counts) for batch in batches())
+    reading = _Reading(study, source, role)
+    entries = ((batch.leaves, batch.cells, batch.counts) for batch in reading.batches())
     truth = gathered(entries, parts_of(study).edges, study.schema.size, scratch)
-    refuse_broken_bounds(study, truth, batches)
-    return Records(truth, _files(source, role))
+    refuse_broken_bounds(study, truth, reading.batches)
+    return reading.records(truth)
 
 
 def read_labelled(
@@ -56,13 +60,13 @@ def read_labelled(
 
     A label may be blank. With `once`, no two records may have the same one.
     """
-    batches = list(_batches(study, _source(study, source), "records", column))
+    batches = list(_Reading(study, source, "records").batches(column))
     leaves, cells = (
         np.concatenate([getattr(b, name).repeat(b.counts) for b in batches]) for name in ("leaves", "cells")
     )
     labels = pl.concat([b.sheet.frame[column].gather(np.arange(len(b.counts)).repeat(b.counts)) for b in batches])
     if once and len(twice := labels.filter(labels.is_duplicated()).drop_nulls()):
-        raise InputError(f'The records give the {column} "{twice[0]}" to more than one {study.settings.privacy.unit}.')
+        raise InputError(f'The records give the {column} "{twice[0]}" to more than one record.')
     return leaves, cells, labels
 
 
@@ -70,41 +74,70 @@ def read_rows(
     study: Study, source: "TableSource | None", numbers: list[str], missing: list[str]
 ) -> tuple[Rows, Records]:
     """The records row by row, with further columns of numbers, which may be blank or a `missing` code."""
-    source = _source(study, source)
+    reading = _Reading(study, source, "records")
     batches = (
         (b.leaves, b.cells, b.counts, *(b.sheet.amounts_with_gaps(name, missing) for name in numbers))
-        for b in _batches(study, source, "records", *numbers)
+        for b in reading.batches(*numbers)
     )
     leaves, cells, counts, *amounts = (np.concatenate(column) for column in zip(*batches, strict=True))
     truth = histograms(leaves, cells, counts, (study.tree.leaves, study.schema.size))
-    rows = Rows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True)))
-    return rows, Records(truth, _files(source, "records"))
+    return Rows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True))), reading.records(truth)
 
 
-def _source(study: Study, given: "TableSource | None") -> TableSource:
-    return named_file(study.document, "records", study.settings.records.file) if given is None else given
+class _Reading:
+    def __init__(self, study: Study, source: "TableSource | None", role: str) -> None:
+        self._study, self._role, self._settings = study, role, study.settings.records
+        self._source = named_file(study.document, "records", self._settings.file) if source is None else source
+        self._notes: list[str] = []
+        self._dropped: pl.DataFrame | None = None
+        if (self._settings.identifier is None) != (study.settings.privacy.max_rows is None):
+            raise InputError(
+                f"{study.document.place('privacy')}: [records] identifier and [privacy] max_rows go together. "
+                "The one says whose each row is, and the other how many of one person's rows to keep."
+            )
 
+    def records(self, truth: Histograms) -> Records:
+        files = table_files(Path(self._source), self._role) if isinstance(self._source, str | PathLike) else []
+        return Records(truth, files, self._notes, self._dropped)
 
-def _files(source: TableSource, role: str) -> list[Path]:
-    return table_files(Path(source), role) if isinstance(source, str | PathLike) else []
+    def batches(self, *further: str) -> Iterator[Batch]:
+        identifier, most = self._settings.identifier, self._study.settings.privacy.max_rows
+        if identifier and most:
+            batches, self._dropped = capped(list(self._all_rows(identifier, *further)), identifier, most)
+            if len(self._dropped):
+                self._notes.append(f"Rows dropped, as no {identifier} may have over {most}: {len(self._dropped):,}.")
+            yield from batches
+        else:
+            yield from self._all_rows(*further)
 
+    def _all_rows(self, *further: str) -> Iterator[Batch]:
+        columns, rows, people = Columns(self._study), 0, 0.0
+        wanted = dict.fromkeys([*columns.headings.values(), *filter(None, [self._settings.count]), *further])
+        for sheet in read_batches(self._source, list(wanted), self._role):
+            batch = Batch(sheet, *columns.read(sheet), self._counts(sheet))
+            rows, people = rows + len(batch.cells), people + batch.counts.sum(dtype=float)
+            if people > MAX_COUNT:
+                raise InputError(f"{sheet.name} counts {people:,.0f} people. The limit is {MAX_COUNT:,}.")
+            refuse_impossible(self._study, batch)
+            yield batch
+        if not rows:
+            raise InputError(f"{sheet.name} holds no records.")
+        weights = (name for name in sheet.headings if name not in wanted and re.search(WEIGHT, name))
+        self._notes = [
+            *columns.notes(),
+            *(f'The column "{name}" is not used: counts are unweighted.' for name in weights),
+        ]
 
-def _batches(study: Study, source: TableSource, role: str, *further: str) -> Iterator[Batch]:
-    count, finest = study.settings.records.count, study.codes.name
-    rows, people, name = 0, 0.0, ""
-    for sheet in read_batches(source, [finest, *study.settings.attributes, *filter(None, [count]), *further], role):
-        if not count and "count" in map(str.casefold, sheet.headings):
+    def _counts(self, sheet: Sheet) -> Ints:
+        if column := self._settings.count:
+            try:
+                return sheet.whole_numbers(column)
+            except InputError as error:
+                has_fractions = (sheet.frame[column].cast(pl.Float64, strict=False) % 1 > 0).any()
+                raise InputError(f"{error}\n{NO_WEIGHTS}." if has_fractions else str(error)) from None
+        if "count" in map(str.casefold, sheet.headings):
             raise InputError(
                 f'{sheet.name} has a column "count", but the study takes each row as one person. '
                 'Set count = "count" under [records], or rename the column.'
             )
-        leaves = sheet.areas(finest, study.index)
-        cells = sheet.cells(study.schema)
-        batch = Batch(sheet, leaves, cells, sheet.whole_numbers(count) if count else np.ones(len(cells), np.int64))
-        rows, people, name = rows + len(cells), people + batch.counts.sum(dtype=float), sheet.name
-        if people > MAX_COUNT:
-            raise InputError(f"{name} counts {people:,.0f} people. The limit is {MAX_COUNT:,}.")
-        refuse_impossible(study, batch)
-        yield batch
-    if not rows:
-        raise InputError(f"{name} holds no records.")
+        return np.ones(len(sheet.lines), np.int64)

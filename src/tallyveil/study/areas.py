@@ -1,11 +1,15 @@
 """The public list of areas, with the columns that the study derives from it."""
 
+from itertools import pairwise
+
 import polars as pl
 
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, refuse_any
 from tallyveil.study.reader import TableSource, read_table
 from tallyveil.study.settings import DerivedSettings, Settings
 from tallyveil.study.sheet import Sheet
+
+MOST_AREAS = 20_000_000
 
 
 def code_columns(settings: Settings) -> list[str]:
@@ -26,6 +30,13 @@ def read_areas(settings: Settings, source: TableSource) -> pl.DataFrame:
     sheet = read_table(source, text + numbers, "areas")
     if sheet.frame.is_empty():
         raise InputError(f"{sheet.name} lists no areas.")
+    refuse_any(
+        {f"{sheet.name} lists {len(sheet.lines):,} areas. The limit is {MOST_AREAS:,}.": len(sheet.lines) > MOST_AREAS}
+    )
+    sheet = sheet.with_columns(_whole(sheet.frame[column]) for column in text)
+    if settings.areas.uneven:
+        sheet = _filled_in(sheet, [level for level in levels if level in text])
+    _refuse_blanks(sheet, [level for level in levels if level in text])
     sheet.unique(levels[-1])
     if settings.areas.digits:
         sheet.digits(levels[-1], settings.areas.digits)
@@ -40,6 +51,37 @@ def read_areas(settings: Settings, source: TableSource) -> pl.DataFrame:
         sheet.spelled_one_way(overlay)
     frame = sheet.frame.with_columns(pl.Series(column, sheet.whole_numbers(column)) for column in numbers)
     return frame.select(dict.fromkeys(declared + text + numbers).keys())
+
+
+def _whole(codes: pl.Series) -> pl.Series:
+    """A spreadsheet writes the code 3 as 3.0. If only some codes end so, that may be how they are spelt."""
+    first = codes.drop_nulls().head(1)
+    is_float = first.str.ends_with(".0").any() and codes.str.contains(r"^[0-9]+\.0$").all()
+    return codes.str.strip_suffix(".0") if is_float else codes
+
+
+def _filled_in(sheet: Sheet, levels: list[str]) -> Sheet:
+    """A branch that skips a level, or ends early, carries the code above down."""
+    for depth, (above, level) in enumerate(pairwise(levels), 1):
+        is_namesake = pl.col(level).eq(pl.col(above)) & pl.col(level).has_nulls().over(levels[:depth])
+        if len(rows := sheet.holds(is_namesake).nonzero()[0]):
+            raise InputError(
+                f"{sheet.place(rows[0])}: this {level} has its {above}'s code, which also stands for a blank {level} "
+                "there. Give it a code of its own."
+            )
+        sheet = sheet.with_columns([pl.col(level).fill_null(pl.col(above))])
+    return sheet
+
+
+def _refuse_blanks(sheet: Sheet, levels: list[str]) -> None:
+    blanks = sheet.frame.select(pl.col(levels).is_null()).to_numpy()
+
+    def cause(row: int) -> str:
+        depth = int(blanks[row].argmax())
+        uneven = " If this branch has no such level, set uneven = true under [areas]." if depth else ""
+        return f"{levels[depth]} is blank.{uneven}"
+
+    sheet.refuse(blanks.any(axis=1), cause)
 
 
 def _derive(sheet: Sheet, rule: DerivedSettings) -> pl.Expr:

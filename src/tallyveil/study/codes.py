@@ -1,9 +1,36 @@
-"""Finding areas by their codes."""
+"""Finding areas and values by their codes, however they were typed."""
+
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Ints
+from tallyveil.arrays import Bools, Ints
+
+Text = TypeVar("Text", pl.Series, pl.Expr)
+
+# Spreadsheets write 3 as 3.0. Three zeros are refused, as 3.000 may mean three thousand.
+WHOLE_NUMBER = r"^([+-]?[0-9]+)(?:\.0{1,2}|\.0{4,})?$"
+SHORTENED = r"(?i)^[0-9]([.,][0-9]+)?E\+[0-9]+$"  # as a spreadsheet shows a long number
+
+
+def folded(text: Text) -> Text:
+    """Text without the differences that typing and spreadsheets bring in."""
+    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
+    return plain.str.extract(WHOLE_NUMBER).fill_null(plain)
+
+
+def loosely(text: Text) -> Text:
+    """As `folded`, and without a number's leading zeros."""
+    return folded(text).str.replace(r"^0+([0-9]+)$", "$1")
+
+
+def look_up(text: pl.Series, keys: pl.Series) -> Ints:
+    """Each one's position among the keys, or -1. A key that is there twice matches nothing."""
+    at = keys.is_unique().arg_true()
+    found = text.replace_strict(keys.gather(at), at, default=-1, return_dtype=pl.Int64)
+    return found.fill_null(-1).to_numpy()
 
 
 class CodeIndex:
@@ -19,3 +46,19 @@ class CodeIndex:
         at = self._sorted.search_sorted(values).clip(upper_bound=len(self._sorted) - 1)
         found = self._sorted.gather(at).eq_missing(values).to_numpy()
         return np.where(found, self._order[at.to_numpy()], -1).repeat(lengths.to_numpy())
+
+    def typed_positions(self, text: pl.Series) -> Ints:
+        """As `positions`, in any letter case and with 3.0 for 3, where that leaves no doubt."""
+        found = self.positions(text)
+        if (missed := found < 0).any():
+            found[missed] = look_up(folded(text.filter(missed)), self._folded)
+        return found
+
+    def is_mangled(self, text: pl.Series) -> Bools:
+        """Of text that matches no code: whether it looks like one that was retyped or taken for a number."""
+        is_near = loosely(text).is_in(loosely(self.codes).implode()) | text.str.contains(SHORTENED)
+        return is_near.fill_null(False).to_numpy()
+
+    @cached_property
+    def _folded(self) -> pl.Series:
+        return folded(self.codes)

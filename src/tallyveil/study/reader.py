@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 TableSource: TypeAlias = "str | PathLike[str] | pl.DataFrame | pl.LazyFrame | pandas.DataFrame"
 
 BATCH_ROWS, BATCH_CHARACTERS = 2**20, 2**25
+LARGEST_WORKBOOK = 250 * 10**6  # bytes. It is read whole, at many times that
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # lines, which leaves room for a title and notes
@@ -118,6 +119,10 @@ def _from_frame(frame: pl.DataFrame, columns: Sequence[str], name: str, first: i
 def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
     import fastexcel
 
+    if path.stat().st_size > LARGEST_WORKBOOK:
+        raise InputError(
+            f"{path.name} is over {LARGEST_WORKBOOK // 10**6} MB, the limit for a workbook. Save it as CSV."
+        )
     try:
         book = fastexcel.read_excel(path)
         grids = {

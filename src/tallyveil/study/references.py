@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from tallyveil.errors import InputError, suggestion
+from tallyveil.errors import InputError, refuse_any, suggestion
 from tallyveil.study.areas import code_columns, number_columns
 from tallyveil.study.document import Document
 from tallyveil.study.schema import Schema
@@ -69,10 +69,38 @@ def check_references(document: Document, settings: Settings, schema: Schema) -> 
     with document.at("topdown", "rounding"):
         for name in settings.topdown.rounding if isinstance(settings.topdown.rounding, list) else ():
             schema.variable(name)
+    _check_columns(document, settings, schema)
     _check_derived(document, settings)
     _check_link(document, settings, schema)
     _check_regrouping(document, settings)
     _check_plan(document, settings, schema)
+
+
+def _check_columns(document: Document, settings: Settings, schema: Schema) -> None:
+    finest = settings.areas.levels[-1]
+    for name, rule in settings.columns.items():
+        with document.at("columns", name):
+            require_among(name, [finest, *settings.attributes], "an attribute or the finest level")
+            if name == finest:
+                refuse_any({"an area takes only a heading and an other.": rule.codes or rule.edges})
+                continue
+            attribute = schema.variable(name)
+            named = attribute.positions([*rule.codes.values(), *([] if rule.other is None else [rule.other])])
+            if rule.edges and {*range(len(rule.edges)), *named} != {*range(len(attribute.labels))}:
+                raise InputError(
+                    f"there are {len(rule.edges)} edges, so the first {len(rule.edges)} values of {name} must name "
+                    "their bins. Any further ones must be its other, or among its codes."
+                )
+
+
+def require_confirmed(document: Document, settings: Settings) -> None:
+    """Before anything is made for publication."""
+    if settings.unconfirmed:
+        raise InputError(
+            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. A release "
+            "publishes its lists of values, so one that came from the records gives away which values occur. "
+            "Check each as the file's comments say, and then take it off the list."
+        )
 
 
 def _check_derived(document: Document, settings: Settings) -> None:

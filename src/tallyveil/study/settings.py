@@ -1,5 +1,6 @@
 """The keys of a study file and their types. What they refer to is checked in `study.py`."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +21,11 @@ from tallyveil.study.document import Document
 
 STUDY_FORMAT = 1
 MAX_CELLS = 20_000_000
+WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # in a column's name
+NO_WEIGHTS = (
+    "Survey weights cannot be used. A weighted person moves a count by their weight, and weights are fitted to other "
+    "people's answers, so the noise would hide nobody. Release unweighted counts"
+)
 PATHS = (("areas", "file"), ("records", "file"), ("measurements", "file"), ("link", "release"))
 
 
@@ -95,6 +101,7 @@ class AreaSettings(Section):
     overlays: list[str] = []
     size: str | None = None
     digits: int | None = Field(None, ge=1, le=100)
+    uneven: bool = False
 
 
 class DerivedSettings(Section):
@@ -113,7 +120,34 @@ class DerivedSettings(Section):
 class RecordSettings(Section):
     file: str | None = None
     count: str | None = None
+    identifier: str | None = None
     dataset: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_weights(cls, given: Any) -> Any:
+        if isinstance(given, dict) and any(re.search(WEIGHT, str(name)) for name in (*given, given.get("count"))):
+            raise ValueError(NO_WEIGHTS)
+        return given
+
+    @model_validator(mode="after")
+    def _one_row_each(self) -> Self:
+        if self.count and self.identifier:
+            raise ValueError("give either count or identifier, since a row with a count is several people's")
+        return self
+
+
+class ColumnSettings(Section):
+    heading: str | None = Field(default=None, min_length=1)
+    codes: dict[str, Value] = {}
+    edges: list[Number] = []
+    other: Value | None = None
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.edges != sorted(set(self.edges)):
+            raise ValueError("edges must rise")
+        return self
 
 
 class MeasurementSettings(Section):
@@ -141,9 +175,17 @@ class PrivacySettings(Section):
     delta: Amount | None = None
     neighbours: Literal["replace", "add-remove"] = "replace"
     unit: str = Field(default="person", min_length=1)
+    max_rows: int | None = Field(default=None, strict=True, ge=1, le=10_000)  # of one person's, if they are identified
+
+    @property
+    def has_one_row_each(self) -> bool:
+        return (self.max_rows or 1) == 1
 
     @property
     def units(self) -> str:
+        """What the tables count."""
+        if not self.has_one_row_each:
+            return "records"
         return "people" if self.unit == "person" else f"{self.unit}s"
 
     @property
@@ -297,9 +339,11 @@ class Settings(Section):
     format: int = STUDY_FORMAT
     extends: None = None  # `document.py` has resolved it by now
     title: str | None = None
+    unconfirmed: list[str] = []
     areas: AreaSettings
     derived: dict[str, DerivedSettings] = {}
     records: RecordSettings = RecordSettings()
+    columns: dict[str, ColumnSettings] = {}
     measurements: MeasurementSettings = MeasurementSettings()
     attributes: dict[str, Annotated[list[Value], BeforeValidator(_spelled_out), Field(min_length=1)]] = Field(
         min_length=1

@@ -10,15 +10,11 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import InputError, suggestion
-from tallyveil.study.codes import CodeIndex
+from tallyveil.study.codes import SHORTENED, WHOLE_NUMBER, CodeIndex, look_up, loosely
 from tallyveil.study.schema import Schema
 
 T = TypeVar("T")
-Text = TypeVar("Text", pl.Series, pl.Expr)
 MAX_COUNT = 10**10
-
-# Spreadsheets write 3 as 3.0. Three zeros are refused, as 3.000 may mean three thousand.
-WHOLE_NUMBER = r"^([+-]?[0-9]+)(?:\.0{1,2}|\.0{4,})?$"
 
 
 @dataclass(frozen=True)
@@ -97,8 +93,8 @@ class Sheet:
             ),
         )
 
-    def spelled_one_way(self, column: str, within: Sequence[str] = ()) -> pl.Series:
-        """Refuse codes that would make two areas of what was surely meant as one."""
+    def spelled_one_way(self, column: str, within: Sequence[str] = (), what: str = "area") -> pl.Series:
+        """Refuse codes that would make two of what was surely meant as one."""
         values, seen = self.frame[column], self.frame[column].drop_nulls().unique()
         if not loosely(seen).is_duplicated().any():
             return values
@@ -108,7 +104,7 @@ class Sheet:
             values.ne_missing(values.gather(first)).to_numpy(),
             lambda row: (
                 f'{column} is "{values[row]}" here, but "{values[int(first[row])]}" on {self.unit} '
-                f"{self.lines[first[row]]}. Spell one area one way, and two areas more differently."
+                f"{self.lines[first[row]]}. Spell one {what} one way, and two more differently."
             ),
         )
         return values
@@ -144,22 +140,26 @@ class Sheet:
         values[is_given] = self.filter(is_given).amounts(column, signed=True)
         return values
 
+    def positions(self, column: str, declared: Sequence[str | int]) -> Ints:
+        """Of each row's value among those declared, or -1."""
+        labels, seen = pl.Series([str(label) for label in declared]), self.frame[column].unique().drop_nulls()
+        exactly = look_up(seen, labels)
+        found = np.where(exactly >= 0, exactly, look_up(loosely(seen), loosely(labels)))
+        return np.append(found, -1)[look_up(self.frame[column], seen)]
+
     def values(self, column: str, declared: Sequence[str | int]) -> Ints:
-        """The position of each row's value among those declared."""
+        positions = self.positions(column, declared)
+        self.refuse_undeclared(column, positions < 0, declared)
+        return positions
+
+    def refuse_undeclared(self, column: str, wrong: Bools, declared: Sequence[str | int]) -> None:
         text = self.filled(column)
-        labels, seen = pl.Series([str(label) for label in declared]), text.unique()
-        loose, numbers = loosely(labels), np.arange(len(labels))
-        unmistakable = loose.is_unique()
-        exactly = _look_up(seen, labels, numbers)
-        nearly = _look_up(loosely(seen), loose.filter(unmistakable), numbers[unmistakable.to_numpy()])
-        positions = _look_up(text, seen, np.where(exactly >= 0, exactly, nearly))
         self.refuse(
-            positions < 0,
+            wrong,
             lambda row: (
                 f'{column} is "{text[row]}", which the study does not declare.' + suggestion(text[row], declared)
             ),
         )
-        return positions
 
     def cells(self, schema: Schema) -> Ints:
         """Each row's cell, from a column for each attribute."""
@@ -169,7 +169,7 @@ class Sheet:
     def areas(self, column: str, index: CodeIndex) -> Ints:
         """The position of each row's area among the public codes."""
         text = self.filled(column)
-        positions = index.positions(text)
+        positions = index.typed_positions(text)
         self.refuse(
             positions < 0,
             lambda row: f'{column} "{text[row]}" is not in the list of areas.{_code_hint(text[row], index.codes)}',
@@ -177,22 +177,11 @@ class Sheet:
         return positions
 
 
-def _look_up(text: pl.Series, keys: pl.Series, positions: Ints) -> Ints:
-    return text.replace_strict(keys, pl.Series(positions), default=-1, return_dtype=pl.Int64).to_numpy()
-
-
-def loosely(text: Text) -> Text:
-    """Text without the differences that typing and spreadsheets bring in."""
-    plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
-    number = plain.str.extract(WHOLE_NUMBER).str.replace(r"^0+([0-9])", "$1")
-    return number.fill_null(plain)
-
-
 def _code_hint(code: str, codes: pl.Series) -> str:
     alike = codes.filter(loosely(codes) == loosely(pl.Series([code]))[0])
     if len(alike) and not alike[0].isdigit():
         return f' The list spells it "{alike[0]}".'
-    if len(alike) or re.fullmatch(r"\d[.,]\d+E\+\d+", code, re.IGNORECASE):
+    if len(alike) or re.search(SHORTENED, code):
         listed = f' The list has "{alike[0]}".' if len(alike) else ""
         return f"{listed} A spreadsheet may have treated the codes as numbers: save them as text."
     return ""

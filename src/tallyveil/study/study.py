@@ -97,6 +97,9 @@ def load_study(source: StudySource, areas: "TableSource | None" = None) -> Study
 def load_document(document: Document, areas: "TableSource | None") -> Study:
     settings, schema = read_settings(document)
     frame = read_areas(settings, named_file(document, "areas", settings.areas.file) if areas is None else areas)
+    finest = settings.areas.levels[-1]
+    if (rule := settings.columns.get(finest)) and rule.other is not None and str(rule.other) not in frame[finest]:
+        raise InputError(f'{document.place("columns", finest)}: add a row for "{rule.other}" to the list of areas.')
     return _assemble(document, settings, schema, frame)
 
 
@@ -173,7 +176,8 @@ def _rules(document: Document, settings: Settings, schema: Schema, areas: pl.Dat
                 )
             require_among(rule.level, settings.areas.levels, "a level")
             exact.append(Exact(tree.levels.index(rule.level), schema.table(rule.table)))
-    if settings.privacy.neighbours == "replace":  # neighbours have the same size, so the size is public
+    # Such neighbours have the same size, so the size is public.
+    if settings.privacy.neighbours == "replace" and settings.privacy.has_one_row_each:
         exact.append(Exact(0, schema.table("total")))
     possible = possible_cells(document, settings, schema)
     for number, bound in enumerate(settings.bounds):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from tallyveil.errors import InputError, suggestion
+from tallyveil.study.codes import loosely
 from tallyveil.study.header import Likely
 from tallyveil.study.reader import TableSource, read_batches, read_table
-from tallyveil.study.sheet import loosely
 from tallyveil.study.study import Study, load_study
 
 FIGURES, PLACES = ("count", "low", "high"), ("level", "area")
