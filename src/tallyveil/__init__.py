@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tallyveil.pipeline.evaluate import evaluate
     from tallyveil.pipeline.export import export
     from tallyveil.pipeline.import_census import import_census
+    from tallyveil.pipeline.init import init
     from tallyveil.pipeline.ledger import ledger
     from tallyveil.pipeline.matrix import matrix
     from tallyveil.pipeline.plan import plan
@@ -45,6 +46,7 @@ __all__ = [
     "evaluate",
     "export",
     "import_census",
+    "init",
     "ledger",
     "matrix",
     "plan",

@@ -20,6 +20,7 @@ from tallyveil.cli import (
     evaluate,
     export,
     import_census,
+    init,
     ledger,
     matrix,
     plan,
@@ -37,6 +38,7 @@ from tallyveil.errors import InputError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
+    init.init,
     check.check,
     budget.budget,
     plan.plan,

@@ -14,7 +14,7 @@ from tallyveil.cli.common import (
     RhoOption,
     StandInOption,
     StudyArgument,
-    epsilons_in,
+    numbers_in,
     print_json,
     print_table,
 )
@@ -62,7 +62,7 @@ def brief(
     result = tallyveil.choose(
         study,
         out=out,
-        epsilons=epsilons_in(epsilons),
+        epsilons=numbers_in(epsilons, "--epsilons"),
         stand_in=stand_in,
         area=area,
         per_head=per_head,

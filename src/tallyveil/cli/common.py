@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +17,8 @@ StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.to
 LinkOption = Annotated[Path | None, typer.Option(help="The earlier release that the study is bound to.")]
 OutOption = Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")]
 TableOutOption = Annotated[
-    Path | None, typer.Option("--out", "-o", help="A .csv, .csv.gz or .parquet file. The default is to print CSV.")
+    Path | None,
+    typer.Option("--out", "-o", help="A .csv, .csv.gz, .parquet or .xlsx file. The default is to print CSV."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 TablesOption = Annotated[
@@ -36,11 +37,23 @@ PortOption = Annotated[int, typer.Option(help="0 is any free port.")]
 NeighboursOption = Annotated[str | None, typer.Option(help="replace or add-remove.")]
 
 
-def epsilons_in(text: str) -> list[float]:
+def numbers_in(text: str, option: str) -> list[float]:
     try:
-        return [float(each) for each in text.split(",") if text.strip()]
+        return [
+            int(each) if each.strip().removeprefix("-").isdecimal() else float(each)
+            for each in text.split(",")
+            if each.strip()
+        ]
     except ValueError:
-        raise InputError(f'--epsilons is "{text}". Give numbers with commas between them.') from None
+        raise InputError(f'{option} is "{text}". Give numbers with commas between them.') from None
+
+
+def pairs_in(texts: Iterable[str] | None) -> Iterator[tuple[str, str]]:
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f'"{text}" should be a name and a value, with = between them.')
+        yield name.strip(), value.strip()
 
 
 def print_json(result: Mapping[str, Any]) -> None:

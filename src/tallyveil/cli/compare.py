@@ -13,7 +13,7 @@ from tallyveil.cli.common import (
     StudyArgument,
     TablesOption,
     ToleranceOption,
-    epsilons_in,
+    numbers_in,
     print_json,
     print_table,
 )
@@ -48,7 +48,7 @@ def compare(
         study,
         out,
         **chosen,
-        epsilons=epsilons_in(epsilons),
+        epsilons=numbers_in(epsilons, "--epsilons"),
         tables=tables,
         levels=levels,
         coverage=coverage,

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, StudyArgument, epsilons_in, print_json
+from tallyveil.cli.common import JsonOption, StudyArgument, numbers_in, print_json
 
 
 def evaluate(
@@ -29,7 +29,7 @@ def evaluate(
         *map(_named, releases or ()),
         out=out,
         simulate=simulate or (),
-        sweep=epsilons_in(epsilons) if epsilons else sweep,
+        sweep=numbers_in(epsilons, "--epsilons") if epsilons else sweep,
         runs=runs,
         area=area,
         homes_study=homes_study,

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, RhoOption, StudyArgument, TableOutOption, print_json, print_rows
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.cli.common import JsonOption, RhoOption, StudyArgument, TableOutOption, pairs_in, print_json, print_rows
+from tallyveil.errors import refuse_any
 from tallyveil.report.wording import figure, guarantee_in_words, percent
 
 
@@ -34,13 +34,13 @@ def query(
     """Ask for counts, sums or means on the study's menu, and charge the ledger."""
     refuse_any({"Give either --sum or --mean.": sum_of and mean_of})
     conditions: dict[str, list[str]] = {}
-    for name, value in _pairs(where or ()):
+    for name, value in pairs_in(where):
         conditions.setdefault(name, []).append(value)
     answer = tallyveil.query(
         study,
         statistic="sum" if sum_of else "mean" if mean_of else "count",
         formula=sum_of or mean_of,
-        parameters=dict(_pairs(settings or ())),
+        parameters=dict(pairs_in(settings)),
         table=table,
         area=area,
         where=conditions,
@@ -63,14 +63,6 @@ def query(
     else:
         print(*_summary(answer.about), sep="\n", file=sys.stderr)
         print_rows(answer.table, out, as_json=False)
-
-
-def _pairs(texts: Iterable[str]) -> Iterable[tuple[str, str]]:
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise InputError(f'"{text}" should be a name and a value, with = between them.')
-        yield name.strip(), value.strip()
 
 
 def _menu(menu: dict[str, Any]) -> Iterable[str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, TableOutOption, print_rows
+from tallyveil.cli.common import JsonOption, TableOutOption, print_json, print_rows, print_table
 
 
 def tabulate(
@@ -19,6 +19,9 @@ def tabulate(
     ] = None,
     numerator: Annotated[Path | None, typer.Option(help="Add rates of this file's counts, over the table's.")] = None,
     per: Annotated[float, typer.Option(help="Give rates for this many, such as 100000.")] = 1,
+    wide: Annotated[bool, typer.Option("--wide", help="A row for each area, and a column for each cell.")] = False,
+    labels: Annotated[bool, typer.Option("--labels", help="Add areas' names, and give bins as ranges.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="A workbook of every published table, with intervals.")] = False,
     out: TableOutOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -33,7 +36,16 @@ def tabulate(
         numerator=numerator,
         per=per,
         zeros=zeros,
+        wide=wide,
+        labels=labels,
+        all=every,
         out=out,
         progress=True,
     )
-    print_rows(result, out, as_json=as_json)
+    if not every:
+        print_rows(result, out, as_json=as_json)
+    elif as_json:
+        print_json({"file": str(out), "contents": result.to_dicts()})
+    else:
+        print_table(["Sheet", "Table", "Area"], result.rows())
+        print(f"Wrote {out}")

@@ -27,6 +27,7 @@ from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_labelled, read_records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.references import listed
 from tallyveil.study.study import Study, load_study
 from tallyveil.tables.choice import choose_tables
 from tallyveil.tables.classes import detail_of
@@ -120,10 +121,6 @@ def attack(
             (folder / REPORT).write_text(attack_page(findings, notes), encoding="utf-8")
             (folder / FIGURES).write_text(json.dumps(figures, indent=2), encoding="utf-8")
     return Attack(folder, figures)
-
-
-def listed(names: str | Sequence[str]) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
 
 
 def check_attacker(coverage: float, error_rate: float, tolerance: int, time_limit: float, seed: int) -> None:

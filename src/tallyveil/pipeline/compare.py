@@ -12,7 +12,7 @@ import polars as pl
 from tallyveil.assess.simulations import TOPDOWN, check_epsilons, simulation_notes
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
-from tallyveil.pipeline.attack import check_attacker, listed
+from tallyveil.pipeline.attack import check_attacker
 from tallyveil.pipeline.private import private_folder
 from tallyveil.pipeline.protect import NO_HOUSEHOLDS
 from tallyveil.pipeline.trial import Attacking, trial_for
@@ -24,6 +24,7 @@ from tallyveil.protection.request import Method, Request
 from tallyveil.report.files import write_table
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
+from tallyveil.study.references import listed
 from tallyveil.study.study import load_study
 from tallyveil.tables.published import Published
 

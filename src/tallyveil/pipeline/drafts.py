@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import tomli_w
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tallyveil.errors import InputError
 from tallyveil.report.files import full_disk_as_os_error
@@ -46,6 +47,26 @@ def published_whole(folder: Path, *, private: bool) -> Iterator[Path]:
         staging.mkdir(mode=0o700 if private else 0o777)
         yield staging
         staging.rename(folder)
+
+
+def draft_from_template(name: str, content: Mapping[str, Any]) -> str:
+    loader = PackageLoader("tallyveil.pipeline")
+    environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters.update(toml=_inline, key=_key)
+    return environment.get_template(name).render(content)
+
+
+def _inline(value: Any) -> str:
+    """A TOML value on one line, which tomli_w gives only for text and numbers."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(name)} = {_inline(own)}" for name, own in value.items()) + " }"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()
+
+
+def _key(name: str) -> str:
+    return tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
 
 
 def write_draft(path: Path, settings: Mapping[str, Any], *notes: str) -> None:

@@ -55,9 +55,9 @@ def read_inputs(
     scratch: Path | None = None,
 ) -> Inputs:
     """What is too large for memory goes in `scratch`, if there is one."""
+    require_confirmed(study.document, study.settings)
     with study.document.at("privacy"):
         Budget.declared(study.settings.privacy)
-    require_confirmed(study.document, study.settings)
     if study.settings.measure:
         allocate(study)  # which refuses a bad split before the records are read
     earlier = read_link(study, link, scratch)

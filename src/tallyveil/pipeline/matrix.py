@@ -30,7 +30,7 @@ from tallyveil.report.files import write_table
 from tallyveil.study.document import StudySource, open_document
 from tallyveil.study.header import Likely
 from tallyveil.study.reader import TableSource, read_batches, read_table
-from tallyveil.study.references import require_among, require_confirmed
+from tallyveil.study.references import listed, require_among, require_confirmed
 from tallyveil.study.schema import Schema
 from tallyveil.study.study import Study, load_study, read_settings
 
@@ -61,7 +61,7 @@ def matrix(
     `workload` names tables, which may use prefix(NAME) and range(NAME), over a `study` or a `domain` of sizes.
     Or it is `given` as a matrix, with a column for each cell. The budget is the study's unless one is given.
     """
-    names = [name.strip() for name in (workload.split(",") if isinstance(workload, str) else workload) if name.strip()]
+    names = listed(workload)
     require_among(strategy, list(STRATEGIES), "a strategy")
     refuse_any(
         {

@@ -18,7 +18,7 @@ from tallyveil.arrays import Histograms, Ints
 from tallyveil.assess.roles import roles_of
 from tallyveil.attacks.people import People, people_in
 from tallyveil.errors import InputError
-from tallyveil.pipeline.attack import listed, read_truth
+from tallyveil.pipeline.attack import read_truth
 from tallyveil.pipeline.drafts import new_folder, published_whole, write_draft
 from tallyveil.pipeline.layout import (
     AREAS,
@@ -40,7 +40,7 @@ from tallyveil.protection.request import Protected, Request
 from tallyveil.records.read import read_labelled
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
-from tallyveil.study.references import require_confirmed
+from tallyveil.study.references import listed, require_confirmed
 from tallyveil.study.study import Study, load_study
 from tallyveil.tables.choice import choose_tables
 from tallyveil.tables.columns import PLACES

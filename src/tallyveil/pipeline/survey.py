@@ -21,6 +21,7 @@ from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.privacy.survey import GRID, Design
 from tallyveil.records.identity import digest_of_files
 from tallyveil.report.files import require_writable, write_table
+from tallyveil.report.workbook import require_fits
 from tallyveil.study.codes import loosely
 from tallyveil.study.reader import TableSource, read_table
 from tallyveil.study.references import require_among
@@ -154,6 +155,8 @@ def randomize(
     sheet = read_table(source, [*keep, column], "answers")
     answers = _answers(sheet, column)
     require_writable(Path(out))
+    if Path(out).suffix.lower() == ".xlsx":
+        require_fits(sheet.frame)
     if seed is None:
         marks = [f"answers:{hashlib.sha256(sheet.frame.write_csv().encode()).hexdigest()}"]
         if min(answers.sum(), (~answers).sum()) >= 20:  # with fewer, two surveys could well have the same answers

@@ -30,6 +30,10 @@ class Uncertain:
     statement: dict[str, Any]
     progress: bool
 
+    @property
+    def has_intervals(self) -> bool:
+        return not self.study.settings.link.binds and (self.folder / UNCERTAINTY).exists()
+
     def cells_of(self, table: Table) -> Histograms:
         return membership(self.study.schema.cells_in(table), table.size)
 
@@ -57,7 +61,7 @@ class Uncertain:
 
     @cached_property
     def _replicates(self) -> list[tuple[Histograms, Histograms]]:
-        if self.study.settings.link.binds or not (self.folder / UNCERTAINTY).exists():
+        if not self.has_intervals:
             raise InputError("There are no intervals or chances for a release that was imported, or bound to another.")
         stored = json.loads((self.folder / UNCERTAINTY).read_bytes())["spreads"]
         spreads = [{int(depth): np.array(values) for depth, values in task.items()} for task in stored]

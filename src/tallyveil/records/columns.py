@@ -41,7 +41,8 @@ class Columns:
                     f"No {self.headings[name]} in the records is one that the study declares. The commonest: "
                     f"{commonest}. Give their codes under [columns.{name}]."
                 )
-            yield f'Rows whose {name} was taken as "{self._rules[name].other}": {strays.total():,}, such as {commonest}.'
+            other = self._rules[name].other
+            yield f'Rows whose {name} was taken as "{other}": {strays.total():,}, such as {commonest}.'
 
     def _leaves(self, sheet: Sheet) -> Ints:
         name, index = self._study.codes.name, self._study.index

@@ -8,6 +8,7 @@ from typing import IO
 import polars as pl
 
 from tallyveil.errors import InputError
+from tallyveil.report.workbook import require_fits, write_workbook
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
@@ -24,32 +25,41 @@ def full_disk_as_os_error() -> Iterator[None]:
         raise OSError(str(error)) from None
 
 
+def require_table_name(path: Path) -> None:
+    if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet", ".xlsx")):
+        raise InputError(f"{path}: the name must end in .csv, .csv.gz, .parquet or .xlsx.")
+
+
 def require_writable(path: Path) -> None:
     """As a new table. This lets a command fail before it spends anything."""
-    _opened(path, "xb").close()
+    opened(path, confidential=False, mode="xb").close()
     path.unlink()
 
 
-def _opened(path: Path, mode: str) -> IO[bytes]:
-    if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
-        raise InputError(f"{path}: the name must end in .csv, .csv.gz or .parquet.")
+def opened(path: Path, *, confidential: bool, mode: str = "wb") -> IO[bytes]:
+    require_table_name(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open(mode)
+        file = path.open(mode)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    if confidential:
+        path.chmod(0o600)
+    return file
 
 
 def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
-    """CSV, gzipped CSV or Parquet, as the name says."""
-    name = path.name.lower()
-    with _opened(path, "wb") as file:
-        if confidential:
-            path.chmod(0o600)
-        if name.endswith(".parquet"):
+    """CSV, gzipped CSV, Parquet or Excel, as the name says."""
+    kind = path.suffix.lower()
+    if kind == ".xlsx":
+        require_fits(table)
+    with opened(path, confidential=confidential) as file:
+        if kind == ".parquet":
             table.write_parquet(file)
+        elif kind == ".xlsx":
+            write_workbook(file, [("Table", table)])
         else:
-            write_csv(table, file, gzipped=name.endswith(".gz"))
+            write_csv(table, file, gzipped=kind == ".gz")
 
 
 def write_csv(table: pl.DataFrame, file: IO[bytes], *, gzipped: bool = False) -> None:

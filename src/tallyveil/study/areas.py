@@ -81,7 +81,7 @@ def _refuse_blanks(sheet: Sheet, levels: list[str]) -> None:
         uneven = " If this branch has no such level, set uneven = true under [areas]." if depth else ""
         return f"{levels[depth]} is blank.{uneven}"
 
-    sheet.refuse(blanks.any(axis=1), cause)
+    sheet.refuse(blanks.sum(axis=1) > 0, cause)
 
 
 def _derive(sheet: Sheet, rule: DerivedSettings) -> pl.Expr:

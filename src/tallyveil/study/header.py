@@ -17,6 +17,11 @@ class Header(NamedTuple):
     above: Sequence[Row]
     named: int  # how many of the wanted columns it names
 
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """Where no column is named, a row of several headings beats a title, and one separator beats the wrong one."""
+        return self.named, sum(map(bool, self.headings)) > 1
+
     def locate(self, columns: Sequence[str], name: str, unit: str) -> dict[str, int]:
         """Each column's position. Letter case matters only where it tells two headings apart."""
         if not any(self.headings):
@@ -53,7 +58,7 @@ def find_header(rows: Sequence[Row], columns: Sequence[str]) -> Header:
     candidates = (
         Header([cell or "" for cell in row], rows[:at], named(row)) for at, row in enumerate(rows) if any(row)
     )
-    return max(candidates, key=lambda header: header.named, default=Header([], [], 0))
+    return max(candidates, key=lambda header: header.rank, default=Header([], [], 0))
 
 
 def _folded(heading: str | None) -> str:

@@ -56,13 +56,14 @@ def read_batches(source: TableSource, columns: Sequence[str], role: str) -> Iter
             yield replace(sheet, name=name, is_whole=sheet.is_whole and len(files) == 1)
 
 
-def read_headings(source: TableSource, likely: Sequence[str], role: str) -> list[str]:
-    """The headings LIKE_THIS, for a table whose columns vary. The header is the row with most of the `likely`.
+def read_headings(source: TableSource, likely: Sequence[str], role: str, *, as_written: bool = False) -> list[str]:
+    """The headings LIKE_THIS or `as_written`, for a table whose columns vary.
 
-    So an optional column that is misspelt is asked for, and refused, and not taken to be absent.
+    The header is the row with most of the `likely`. So an optional column that is misspelt is asked for, and
+    refused, and not taken to be absent.
     """
     headings = next(read_batches(source, Likely(likely), role)).headings
-    return [re.sub(r"\W+", "_", heading.upper()) for heading in headings]
+    return [heading if as_written else re.sub(r"\W+", "_", heading.upper()) for heading in headings]
 
 
 def table_files(path: Path, role: str) -> list[Path]:
@@ -132,7 +133,7 @@ def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path.name} cannot be read as a workbook: {error}") from None
     headers = {name: find_header(grid.head(HEADER_WITHIN).rows(), columns) for name, grid in grids.items()}
-    best = max(headers, key=lambda name: headers[name].named)
+    best = max(headers, key=lambda name: headers[name].rank)
     header, first = headers[best], len(headers[best].above) + 1
     positions = header.locate(columns, path.name, "row")
     for name in sorted(grids.keys() - {best}):
@@ -153,7 +154,7 @@ def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
         separator: find_header([next(csv.reader([line], delimiter=separator), []) for line in top], columns)
         for separator in SEPARATORS
     }
-    separator = max(headers, key=lambda separator: headers[separator].named)
+    separator = max(headers, key=lambda separator: headers[separator].rank)
     header, above = headers[separator], len(headers[separator].above)
     positions = header.locate(columns, path.name, "line")
     # Each piece is parsed under the header, which sets how many values a row may have.

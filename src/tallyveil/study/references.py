@@ -1,5 +1,6 @@
 """Checks that each name in a study is usable, and refers to something."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 from tallyveil.errors import InputError, refuse_any, suggestion
@@ -37,6 +38,10 @@ def check_names(document: Document, settings: Settings) -> None:
             taken.add(name)
     if settings.records.count in taken:
         raise InputError(f'{document.place("records", "count")}: "{settings.records.count}" has another use.')
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
 
 
 def require_among(name: str, known: list[str], what: str) -> None:
@@ -97,9 +102,9 @@ def require_confirmed(document: Document, settings: Settings) -> None:
     """Before anything is made for publication."""
     if settings.unconfirmed:
         raise InputError(
-            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. A release "
-            "publishes its lists of values, so one that came from the records gives away which values occur. "
-            "Check each as the file's comments say, and then take it off the list."
+            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. You must choose "
+            "the budget and the unit of privacy, and declare that each list of values is public. "
+            "Settle each as the file's comments say, and then take it off the list."
         )
 
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -174,6 +175,15 @@ def recode(name: str, source: Variable, settings: RecodeSettings) -> Variable:
     else:
         labels, groups = _groups(source, settings)
     return Variable(name, tuple(labels), source.axis, groups)
+
+
+def bin_labels(starts: Sequence[float]) -> list[str]:
+    """In words, since a spreadsheet would take 5-17 for a date."""
+    if all(start % 1 == 0 for start in starts):
+        closed = [f"{a:.0f} to {b - 1:.0f}" if b - a > 1 else f"{a:.0f}" for a, b in pairwise(starts)]
+    else:
+        closed = [f"{a:.15g} to under {b:.15g}" for a, b in pairwise(starts)]
+    return closed + [f"{start:.15g} and over" for start in starts[-1:]]
 
 
 def _bins(source: Variable, starts: list[int]) -> Ints:
