@@ -5,12 +5,16 @@ from families import random_family
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import block_array, eye_array, kron, vstack
 
-from tallyveil.estimate.dealing import round_by_dealing
+from tallyveil.estimate.dealing import round_by_dealing, round_root
 from tallyveil.estimate.family import Family, Limits
 from tallyveil.estimate.least_squares import fit
 from tallyveil.estimate.rounding import round_controlled
 from tallyveil.estimate.topdown import fit_in_passes
 from tallyveil.study.queries import Queries
+
+
+def dealt(x, parent, limits):
+    return round_by_dealing(x, parent, limits, True) if len(parent) else round_root(x, limits, [], True)
 
 
 def assert_feasible(counts, parent, limits):
@@ -135,8 +139,18 @@ def test_limits_that_nothing_meets_are_never_passed_off_as_met():
 def test_dealing_keeps_every_limit_however_bad_the_estimate(seed):
     parent, _, limits, truth = random_family(seed, root=seed % 3 == 0)
     x = np.random.default_rng(seed).gamma(0.3, 10.0 ** (seed % 7), truth.shape)
-    assert_feasible(round_by_dealing(x, parent, limits, True), parent, limits)
-    assert np.array_equal(round_by_dealing(truth.astype(float), parent, limits, True), truth)
+    assert_feasible(dealt(x, parent, limits), parent, limits)
+    assert np.array_equal(dealt(truth.astype(float), parent, limits), truth)
+
+
+def test_a_thin_root_keeps_the_margin_of_its_last_variable():
+    """Each of 300 groups has one person, and the likeliest of ten values is the same in all."""
+    cells, chances = np.arange(3000), np.arange(1, 11) / 55
+    rows = Queries([cells * 0, cells // 10], [1, 300]).rows(cells).of_cell
+    limits = Limits(rows, np.zeros((1, 1)), np.full((1, 1), np.inf))
+    counts = round_root(np.tile(chances, 300)[:, None], limits, [cells // 10, cells % 10], True).reshape(300, 10)
+    assert (counts.sum(axis=1) == 1).all()
+    assert counts.sum(axis=0) == pytest.approx(300 * chances, abs=2)
 
 
 @pytest.mark.parametrize("children", [1, 12])
@@ -146,7 +160,7 @@ def test_dealing_thin_means_keeps_the_nested_sums_close(children):
     parent = 1 + rng.poisson(0.5, len(cells))
     x = rng.dirichlet(np.arange(1, 13), len(cells))[:, :children] * parent[:, None]
     limits = Limits(rows, np.zeros((1, children)), np.full((1, children), np.inf))
-    counts = round_by_dealing(x, parent if children > 1 else parent[:0], limits, True)
+    counts = dealt(x, parent if children > 1 else parent[:0], limits)
     gaps = np.abs(peers.summing_matrix(rows, rows.max() + 1) @ (counts - x))
     assert gaps[:111].max() <= 1.5
     assert gaps.max() < 2

@@ -4,10 +4,11 @@ The flow rounds only the coarser sums of the chain, which include all that have 
 those, people are then dealt out cell by cell, in the order of the chain. Each goes to the child that has most of the
 cell and is most behind on its means so far, which keeps the finer sums close as well.
 
-The root has only itself to deal to. There each sum is shared among those under it by largest remainders.
+The root has only itself to deal to. There each sum is shared among those under it, and the remainders go to the
+likeliest, allowing for how far each value has fallen behind. Otherwise thin sums would all go to the commonest values.
 """
 
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tallyveil.arrays import Floats, Ints, membership
 from tallyveil.estimate.family import Limits
 from tallyveil.estimate.rounding import round_controlled
 from tallyveil.jit import kernel
+from tallyveil.study.schema import refines
 
 OF_THE_CELLS, MOST_SUMS = 1 / 4, 10_000  # the most rows in a layer that the flow rounds, and those times children
 CATCHING_UP = 0.5  # how much being a person behind counts, beside having a whole person of the cell
@@ -22,33 +24,61 @@ CATCHING_UP = 0.5  # how much being a person behind counts, beside having a whol
 
 def round_by_dealing(x: Floats, parent: Ints, limits: Limits, totals_first: bool) -> Ints:
     """Whole numbers near `x` [cell, child] that sum to the parent and keep the limits, which must nest."""
+    ends = limits.row_of_cell.max(axis=0) + 1
+    is_coarse = np.diff(ends, prepend=0) <= np.clip(OF_THE_CELLS * len(x), 1, MOST_SUMS / x.shape[1] + 1)
+    layers = int(np.count_nonzero((ends <= len(limits.lower)) | is_coarse))
+    group, sums, quotas = _round_sums(x, parent, limits, layers, totals_first)
+    return _deal(x, parent, np.lexsort(limits.row_of_cell[:, layers - 1 :].T[::-1]), group, quotas, quotas - sums)
+
+
+def round_root(x: Floats, limits: Limits, variables: Sequence[Ints], totals_first: bool) -> Ints:
+    """As `round_by_dealing`, with no parent. `variables` give each cell's values, in the order of the chain."""
     rows = limits.row_of_cell
-    ends = rows.max(axis=0) + 1
-    layers = np.count_nonzero(
-        (ends <= len(limits.lower))
-        | (np.diff(ends, prepend=0) <= np.clip(OF_THE_CELLS * len(x), 1, MOST_SUMS / x.shape[1] + 1))
-    )
+    layers = int(np.count_nonzero(rows[0] < len(limits.lower)))
+    coarse, _, quotas = _round_sums(x, np.zeros(0, np.int64), limits, layers, totals_first)
+    counts = quotas[:, 0]
+    for fine in (*(rows[:, layer] - rows[0, layer] for layer in range(layers, rows.shape[1])), np.arange(len(x))):
+        above, value = np.zeros((2, fine.max() + 1), np.int64)
+        above[fine] = coarse
+        value[fine] = next((own for own in variables if refines(fine, own) and not refines(coarse, own)), 0)
+        sums = np.bincount(fine, x[:, 0]) + 1e-12
+        shares = sums * (counts / np.bincount(above, sums))[above]
+        counts, coarse = _share_down(shares, np.argsort(above, kind="stable"), above, value, counts), fine
+    return counts[:, None]
+
+
+def _round_sums(x: Floats, parent: Ints, limits: Limits, layers: int, totals_first: bool) -> tuple[Ints, Floats, Ints]:
+    """Each cell's group in the last of the first `layers`, and the groups' sums before and after the flow."""
+    rows = limits.row_of_cell
     group = rows[:, layers - 1] - rows[0, layers - 1]
     in_group = membership(group, group.max() + 1).T
     coarse = limits._replace(row_of_cell=np.ascontiguousarray(rows[np.unique(group, return_index=True)[1], :layers]))
     sums = np.ascontiguousarray(in_group @ x)
-    quotas = round_controlled(sums, np.asarray(in_group @ parent) if len(parent) else parent, coarse, totals_first)
-    if not len(parent):
-        return _share_down(x[:, 0], np.column_stack([rows[:, layers - 1 :], np.arange(len(x))]), quotas[:, 0])[:, None]
-    return _deal(x, parent, np.lexsort(rows[:, layers - 1 :].T[::-1]), group, quotas, quotas - sums)
+    return (
+        group,
+        sums,
+        round_controlled(sums, np.asarray(in_group @ parent) if len(parent) else parent, coarse, totals_first),
+    )
 
 
-def _share_down(x: Floats, rows: Ints, counts: Ints) -> Ints:
-    """The counts for the last layer of `rows`, given those for the first."""
-    for coarse, fine in pairwise((rows - rows[0]).T):
-        above, sums = np.zeros(fine.max() + 1, np.int64), np.bincount(fine, x) + 1e-12
-        above[fine] = coarse
-        shares = sums * (counts / np.bincount(above, sums))[above]
-        floors = shares.astype(np.int64)
-        order = np.lexsort((floors - shares, above))
-        rank = np.arange(len(order)) - above[order].searchsorted(above[order])
-        floors[order] += rank < (counts - np.bincount(above, floors))[above[order]]
-        counts = floors
+@kernel
+def _share_down(shares: Floats, order: Ints, above: Ints, value: Ints, totals: Ints) -> Ints:
+    """Each share rounded down or up, so that those under one sum make its total. `order` keeps them together."""
+    counts, behind, start = shares.astype(np.int64), np.zeros(value.max() + 1), 0
+    claims = np.empty(len(shares))
+    while start < len(order):
+        stop, left = start, totals[above[order[start]]]
+        while stop < len(order) and above[order[stop]] == above[order[start]]:
+            row = order[stop]
+            behind[value[row]] += shares[row] - counts[row]
+            claims[stop] = np.log(shares[row] - counts[row] + 1e-300) + behind[value[row]]
+            left, stop = left - counts[row], stop + 1
+        for _ in range(left):
+            taker = start + claims[start:stop].argmax()
+            counts[order[taker]] += 1
+            behind[value[order[taker]]] -= 1
+            claims[taker] = -np.inf
+        start = stop
     return counts
 
 

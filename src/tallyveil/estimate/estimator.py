@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from tallyveil.arrays import Floats, Ints
-from tallyveil.estimate.dealing import round_by_dealing
+from tallyveil.estimate.dealing import round_by_dealing, round_root
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.rounding import round_controlled
 from tallyveil.study.schema import Table, Variable
@@ -25,6 +25,7 @@ class Estimator(ABC):
     is_dense = False  # whether most cells get a fraction of a person, which makes a flow slow
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
+        self._schema = study.schema
         self.rounding_order: Sequence[Variable] = published_first(study)
         self.spreads: dict[int, Floats] = {}  # of the prior at each depth, if there is one
 
@@ -33,8 +34,11 @@ class Estimator(ABC):
         """How to fit this level's families, given them in an order in which any first few are a fair sample."""
 
     def round(self, x: Floats, family: Family) -> Ints:
-        is_large = x.size > LARGE_FAMILY and len(x) > MANY_CELLS and (self.is_dense or not len(family.parent))
-        if is_large and self.keeps_sums:
+        is_large = self.keeps_sums and x.size > LARGE_FAMILY and len(x) > MANY_CELLS
+        if not len(family.parent) and (is_large or self.is_dense):
+            values = [self._schema.grouping(Table("", (each,)))[family.cells] for each in self.rounding_order]
+            return round_root(x, family.limits, values, family.totals_first)
+        if is_large and self.is_dense:
             return round_by_dealing(x, family.parent, family.limits, family.totals_first)
         return round_controlled(x, family.parent, family.limits, family.totals_first, keep_sums=self.keeps_sums)
 

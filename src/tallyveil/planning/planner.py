@@ -25,6 +25,7 @@ TILT, CLEARLY_BETTER = 1.4, 0.01
 # Guesses, for a study that gives neither `people` nor a stand-in. With no `size` either, the plan must also
 # suit a population many times as large, or it would skip tables that only seemed too thin to measure.
 PEOPLE_PER_SIZE, PEOPLE_PER_AREA, FEWEST_PEOPLE, UNKNOWN_SIZE = 2.5, 30, 20_000, 20.0
+VAST = 200_000  # possible cells. The root alone then takes seconds, so the model is trusted without a trial
 SIMULATED_AREAS = 100  # a small study is simulated several times, until about this many areas have been seen
 
 
@@ -55,7 +56,8 @@ def planned(study: Study) -> Study:
         return study
     with study.document.at("privacy"):
         Budget.declared(study.settings.privacy)  # a budget found from targets is the user's to approve
-    return make_plan(study).study
+    planner = Planner(study, None, False)
+    return planner.study_with(planner.options()[0] if planner.is_vast else planner.spend_budget()[0])
 
 
 def invented(study: Study) -> Histograms:
@@ -72,7 +74,7 @@ class Planner:
     def __init__(self, study: Study, stand_in: "Histograms | None", pure: bool) -> None:
         privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
         self.goals = goals_of(study)
-        self.to_targets = not privacy.has_budget
+        self.to_targets, self.is_vast = not privacy.has_budget, study.rules.possible.sum() > VAST
         if self.to_targets and not any(goal.target for goal in self.goals):
             raise InputError(
                 f"{study.document.place('plan')}: every target is for an exact table, so none sets a budget."
@@ -89,8 +91,8 @@ class Planner:
         self._search = self._search_of(best)
         self._truth = truth[best.leaves_in(study)]
 
-    def spend_budget(self) -> tuple[Floats, Floats]:
-        """The model's best shares, or a tilt of them that simulation finds clearly better."""
+    def options(self) -> list[Floats]:
+        """The model's best shares, and then others that simulation may find better."""
         search = self._search
         sizes = np.array([table.size for table in search.model.tables], float)
         # In pure DP a few well-measured tables beat many, so there are several local optima.
@@ -99,6 +101,10 @@ class Planner:
         options.sort(key=lambda shares: search.loss(shares, self._budget)[0])
         finest = np.where(np.arange(len(search.allowed)) == len(search.allowed) - 1, TILT, 1.0)[:, None]
         options += [search.within_caps(options[0] * tilt) for tilt in (finest, 1 / finest, TILT ** (sizes == 1))]
+        return options[:1] if self.is_vast else options
+
+    def spend_budget(self) -> tuple[Floats, Floats]:
+        options = self.options()
         errors = self._simulate(options)
         losses = loss(errors, self.goals, to_targets=False) + CLEARLY_BETTER * (np.arange(len(options)) > 0)
         return options[losses.argmin()], errors[losses.argmin()]
@@ -156,7 +162,7 @@ class Planner:
 
     def _simulate(self, options: Sequence[Floats]) -> Floats:
         """Mean errors as [option, goal]. Options share their random bits, which makes comparing them fairer."""
-        repeats = min(8, -(-SIMULATED_AREAS // self._truth.shape[0]))
+        repeats = 1 if self.is_vast else min(8, -(-SIMULATED_AREAS // self._truth.shape[0]))
 
         def errors(study: Study) -> Floats:
             runs = (simulate(study, self._truth, Bayes, seed) - self._truth for seed in range(repeats))

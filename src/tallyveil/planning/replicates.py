@@ -17,11 +17,12 @@ from tallyveil.planning.simulation import simulate
 from tallyveil.study.study import Study
 
 FEWEST, MOST = 6, 40
-CELLS_AT_MOST = 300_000  # non-zero cells over all replicates, unless that would leave fewer than FEWEST
+# Over all replicates, unless that would leave fewer than FEWEST: the non-zero cells, and a tenth of those at the root.
+CELLS_AT_MOST = 300_000
 
 
 def replicate_count(counts: Histograms) -> int:
-    return max(FEWEST, min(MOST, CELLS_AT_MOST // (counts.nnz + 1)))
+    return max(FEWEST, min(MOST, CELLS_AT_MOST // (counts.nnz + counts.shape[1] // 10 + 1)))
 
 
 def replicates(

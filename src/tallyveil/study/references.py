@@ -102,8 +102,8 @@ def require_confirmed(document: Document, settings: Settings) -> None:
     """Before anything is made for publication."""
     if settings.unconfirmed:
         raise InputError(
-            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. You must choose "
-            "the budget and the unit of privacy, and declare that each list of values is public. "
+            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. "
+            "You must choose the budget and the unit of privacy, and declare that each list of values is public. "
             "Settle each as the file's comments say, and then take it off the list."
         )
 
