@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-install lint lock
 
 demo: $(READY)
 	$(BIN)/tallyveil demo
 
 test: .venv/ready-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-install: .venv/ready-dev
+	$(BIN)/pytest tests/installed.py
 
 lint: .venv/ready-dev
 	$(BIN)/ruff check .

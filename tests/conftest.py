@@ -12,6 +12,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+PROGRAM = Path(sys.executable).with_name("tallyveil")
 STUDY = """\
 title = "Two towns"
 
@@ -115,9 +116,9 @@ def ledger_path(tmp_path, monkeypatch):
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, program=PROGRAM):
     """A server on a free port of the loopback: its process and its address."""
-    command = [Path(sys.executable).with_name("tallyveil"), *arguments, "--port", "0", "--json"]
+    command = [program, *arguments, "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, json.loads("".join(process.stdout.readline() for _ in range(3)))["address"]

@@ -1,5 +1,6 @@
 import shutil
 
+import fastexcel
 import polars as pl
 import pytest
 
@@ -96,3 +97,39 @@ def test_a_later_format_is_not_misread(exact):
     statement.write_text(statement.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(tallyveil.InputError, match="format 2"):
         tallyveil.tabulate(exact)
+
+
+def sheets_of(path):
+    book = fastexcel.read_excel(path)
+    return {name: book.load_sheet(name).to_polars() for name in book.sheet_names}
+
+
+def test_wide_labelled_tables_in_excel_keep_text_as_text(example, tmp_path):
+    example.without_noise().edit("areas.csv", "not for publication", "{=1+1}")
+    example.append("study.toml", '[recodes.band]\nof = "age"\nstarts = [0, 2]\n[roles]\nnames = { block = "remark" }\n')
+    tallyveil.release(example, example.out)
+    table = tallyveil.tabulate(example.out, "band", "block", wide=True, labels=True, out=tmp_path / "t.xlsx")
+    assert table.columns == ["block", "remark", "0 to 1", "2 and over"]
+    assert table.row(0) == sheets_of(tmp_path / "t.xlsx")["Table"].row(0) == ("011", "{=1+1}", 12, 30)
+    both = tallyveil.tabulate(example.out, "sex", wide=True, interval=0.9)
+    assert both.select("female", "male (low)", "male (high)").rows() == [(45, 55, 55)]
+
+
+def test_one_workbook_has_every_published_table_with_intervals_and_the_methods(example, tmp_path, monkeypatch):
+    tallyveil.release(example, example.out)
+    contents = tallyveil.tabulate(example.out, all=True, out=tmp_path / "all.xlsx")
+    sheets = sheets_of(tmp_path / "all.xlsx")
+    assert list(sheets) == ["About", "Contents", *contents["sheet"]]
+    assert len(contents) == 2 * 5
+    about = " ".join(sheets["About"].to_series())
+    assert "rho = 0.5" in about
+    assert "90% interval" in about
+    own = sheets[contents.filter(table="stage*sex", area="town")["sheet"].item()]
+    assert own.rows() == tallyveil.tabulate(example.out, "stage*sex", "town", interval=0.9).rows()
+    monkeypatch.setattr("tallyveil.pipeline.workbook.MOST_VALUES", 200)
+    assert (
+        "left out"
+        in tallyveil.tabulate(example.out, all=True, out=tmp_path / "few.xlsx")
+        .filter(table="stage*sex", area="block")["sheet"]
+        .item()
+    )
