@@ -53,10 +53,9 @@ def test_draws_fit_their_distribution_and_not_one_ten_percent_off(family, scale)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "geometric"])
-def test_rejection_is_exact_even_with_very_coarse_buckets(family, monkeypatch):
-    monkeypatch.setattr("tallyveil.privacy.sampler.MAX_BUCKETS", 16 if family == "gaussian" else 64)
+def test_rejection_is_exact_even_with_very_coarse_buckets(family):
     noise = make_noise(family, Fraction(5))
-    sampler = Sampler(noise)
+    sampler = Sampler(noise, 16 if family == "gaussian" else 64)
     assert sampler.step == 4
     words = iter(np.random.default_rng(0).integers(0, 2**64, 400_000, np.uint64).tolist())
     draws = np.array([sampler.draw(words) for _ in range(30_000)])

@@ -51,6 +51,8 @@ def test_only_the_chosen_columns_are_written_and_a_second_time_needs_a_flag(tmp_
     assert 20 < (written["cheated"] != ANSWERS["cheated"].str.to_lowercase()).sum() < 85
     with pytest.raises(InputError, match="--again"):
         tallyveil.survey("randomize", ANSWERS, column="cheated", out=tmp_path / "b.csv")
+    with pytest.raises(InputError, match="--again"):
+        tallyveil.survey("randomize", ANSWERS.reverse(), column="cheated", keep="id", out=tmp_path / "b.csv")
     assert not (tmp_path / "b.csv").exists()
     tallyveil.survey("randomize", ANSWERS, column="cheated", out=tmp_path / "b.csv", again=True)
 

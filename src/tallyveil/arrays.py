@@ -39,6 +39,12 @@ def row_sums(counts: Histograms) -> Ints:
     return np.asarray(counts.sum(axis=1), np.int64)
 
 
+def members_of(area_of: Ints, areas: int) -> Histograms:
+    """A row for each area, with a 1 for each of its leaves. A leaf in area -1 is in none."""
+    leaves = np.flatnonzero(area_of >= 0)
+    return histograms(area_of[leaves], leaves, np.ones_like(leaves), (areas, len(area_of)))
+
+
 def membership(group_of: Ints, groups: int) -> Histograms:
     """A row for each item, with a 1 in the column of its group."""
     items = len(group_of)

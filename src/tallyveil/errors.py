@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -16,6 +17,16 @@ def nothing_spent() -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{error}\nNothing was released and no budget was spent.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make the folders above `path`, and report a failure inside the block as a bad choice of path."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def refuse_any(faults: Mapping[str, object]) -> None:

@@ -231,8 +231,7 @@ class Page:
     def _table(
         self, title: str, caption: str, columns: Mapping[str, str], rows: pl.Expr | None = None, **where: str
     ) -> Iterator[Exhibit]:
-        """Unless `rows` says otherwise, for the kinds of area on show. A few metrics go side by side for "
-        "the methods."""
+        """For the kinds of area on show, unless `rows` says otherwise. A few metrics put the methods side by side."""
         found = self._figures.filter(pl.col("metric").is_in(list(columns)), **where)
         found = found.filter(pl.col("area").is_in(self._kinds) if rows is None else rows)
         if found.is_empty():

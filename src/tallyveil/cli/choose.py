@@ -14,6 +14,7 @@ from tallyveil.cli.common import (
     RhoOption,
     StandInOption,
     StudyArgument,
+    conditions_in,
     numbers_in,
     print_json,
     print_table,
@@ -56,9 +57,6 @@ def brief(
     as_json: JsonOption = False,
 ) -> None:
     """A one-page brief: each option's guarantee, attack risk, accuracy and money moved. Nothing is spent."""
-    where: dict[str, list[str]] = {}
-    for name, _, value in (each.partition("=") for each in funded or ()):
-        where.setdefault(name.strip(), []).append(value.strip())
     result = tallyveil.choose(
         study,
         out=out,
@@ -66,7 +64,7 @@ def brief(
         stand_in=stand_in,
         area=area,
         per_head=per_head,
-        funded=where,
+        funded=conditions_in(funded),
         groups=list(map(_group, group or ())),
         loss_scale=loss_scale,
         runs=runs,

@@ -56,6 +56,13 @@ def pairs_in(texts: Iterable[str] | None) -> Iterator[tuple[str, str]]:
         yield name.strip(), value.strip()
 
 
+def conditions_in(texts: Iterable[str] | None) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for name, value in pairs_in(texts):
+        conditions.setdefault(name, []).append(value)
+    return conditions
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, indent=2), flush=True)
 

@@ -4,8 +4,7 @@ from typing import Annotated
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, TableOutOption, print_rows
-from tallyveil.errors import InputError
+from tallyveil.cli.common import JsonOption, TableOutOption, conditions_in, print_rows
 
 
 def districts(
@@ -25,20 +24,10 @@ def districts(
         area,
         areas=areas,
         tolerance=tolerance,
-        minority=_condition(minority),
-        among=_condition(among),
+        minority=conditions_in(minority),
+        among=conditions_in(among),
         threshold=threshold,
         out=out,
         progress=True,
     )
     print_rows(result, out, as_json=as_json)
-
-
-def _condition(clauses: list[str] | None) -> dict[str, list[str]]:
-    condition: dict[str, list[str]] = {}
-    for clause in clauses or ():
-        name, _, value = clause.partition("=")
-        if not value:
-            raise InputError(f'"{clause}" should be like race=black.')
-        condition.setdefault(name, []).append(value)
-    return condition

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 import typer
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, RhoOption, StudyArgument, TableOutOption, pairs_in, print_json, print_rows
+from tallyveil.cli.common import (
+    JsonOption,
+    RhoOption,
+    StudyArgument,
+    TableOutOption,
+    conditions_in,
+    pairs_in,
+    print_json,
+    print_rows,
+)
 from tallyveil.errors import refuse_any
 from tallyveil.report.wording import figure, guarantee_in_words, percent
 
@@ -33,9 +42,6 @@ def query(
 ) -> None:
     """Ask for counts, sums or means on the study's menu, and charge the ledger."""
     refuse_any({"Give either --sum or --mean.": sum_of and mean_of})
-    conditions: dict[str, list[str]] = {}
-    for name, value in pairs_in(where):
-        conditions.setdefault(name, []).append(value)
     answer = tallyveil.query(
         study,
         statistic="sum" if sum_of else "mean" if mean_of else "count",
@@ -43,7 +49,7 @@ def query(
         parameters=dict(pairs_in(settings)),
         table=table,
         area=area,
-        where=conditions,
+        where=conditions_in(where),
         epsilon=epsilon,
         rho=rho,
         error=error,

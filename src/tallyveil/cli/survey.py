@@ -60,7 +60,7 @@ def design(
 def randomize(
     answers: Answers,
     column: Column,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A new .csv, .csv.gz or .parquet file.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="A new .csv, .csv.gz, .parquet or .xlsx file.")],
     method: Method = None,
     chance: Chance = None,
     harmless: Harmless = None,

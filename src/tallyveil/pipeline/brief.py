@@ -24,7 +24,7 @@ from tallyveil.privacy.accounting import Budget
 from tallyveil.progress import progress_bar
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
-from tallyveil.study.settings import Where
+from tallyveil.study.settings import Condition, as_where
 from tallyveil.study.study import Study, load_study, revised
 
 REPORT, FIGURES = "brief.html", "brief.json"
@@ -40,7 +40,7 @@ def brief(
     stand_in: "TableSource | None" = None,
     area: str | None = None,
     per_head: float = 1000.0,
-    funded: Where | None = None,
+    funded: Condition | None = None,
     groups: Sequence[tuple[str, float, float, float]] = (),
     loss_scale: float = 1.0,
     runs: int = 3,
@@ -64,9 +64,7 @@ def brief(
             "There must be from 2 to 100 runs.": not 2 <= runs <= 100,
         }
     )
-    money = Money(
-        per_head, {name: list(v) if isinstance(v, list | tuple | range) else [v] for name, v in (funded or {}).items()}
-    )
+    money = Money(per_head, as_where(funded))
     loaded.schema.where(money.funded)
     with private_folder(out) as folder, progress_bar("Simulating each option", None, progress):
         trial = trial_for(loaded, records, stand_in, ([], []), Attacking(), 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints, histograms
+from tallyveil.arrays import Histograms, Ints, members_of
 from tallyveil.census.assignments import BLOCK, read_assignments
 from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_headings, read_table
@@ -25,8 +25,7 @@ class Chosen(NamedTuple):
 
     @property
     def members(self) -> Histograms:
-        leaves = np.flatnonzero(self.of_leaf >= 0)
-        return histograms(self.of_leaf[leaves], leaves, np.ones_like(leaves), (self.number, len(self.of_leaf)))
+        return members_of(self.of_leaf, self.number)
 
 
 def chosen_areas(study: Study, table: Table, kind: str | None, source: "TableSource | None") -> Chosen:

@@ -1,6 +1,6 @@
 """A district plan under noise, from a release's public files alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
@@ -18,9 +18,9 @@ from tallyveil.pipeline.uncertainty import Uncertain
 from tallyveil.planning.intervals import BLEND, MARGIN
 from tallyveil.report.files import write_table
 from tallyveil.study.reader import TableSource
+from tallyveil.study.settings import Condition, as_where
 from tallyveil.study.study import load_study
 
-Condition = Mapping[str, "str | int | Sequence[str | int]"]
 EVERYONE, BASE, MINORITY = range(3)
 
 
@@ -53,12 +53,7 @@ def districts(
         chosen_areas(study, study.schema.table("total"), area, areas),
         Uncertain(folder, study, statement, progress),
     )
-    base, within = (
-        study.schema.where(
-            {name: [own] if isinstance(own, str | int) else list(own) for name, own in (condition or {}).items()}
-        )
-        for condition in (among, minority)
-    )
+    base, within = (study.schema.where(as_where(condition)) for condition in (among, minority))
     cells = csr_array(np.column_stack([np.ones_like(base), base, base & within]).astype(np.int64))
     sums, (releases, truths) = counts.sums(chosen.members, cells), counts.replicated(chosen.members, cells)
 

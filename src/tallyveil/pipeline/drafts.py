@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, writing
 from tallyveil.report.files import full_disk_as_os_error
 from tallyveil.study.settings import STUDY_FORMAT
 
@@ -27,10 +27,8 @@ def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
     folder = Path(out)
     require_unused(folder)
     existed = folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
     try:
         yield folder
     except BaseException:

@@ -14,7 +14,7 @@ from tallyveil.assess.page import NOTICE, accuracy_page
 from tallyveil.assess.series import TRUTH, Method
 from tallyveil.assess.simulations import BOTTOM_UP, Job, check_epsilons, simulated, simulation_notes
 from tallyveil.assess.summary import averaged, in_short
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import InputError, refuse_any, writing
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.pipeline.compared import Compared, read_compared
 from tallyveil.pipeline.layout import PRIVATE, PUBLIC, SIMULATION
@@ -103,11 +103,9 @@ def evaluate(
                 *simulation_notes(loaded, simulate, budgets),
             ],
         )
-    try:
-        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with writing(private):
+        private.mkdir(mode=0o700, exist_ok=True)
         private.chmod(0o700)
-    except OSError as error:
-        raise InputError(f"{private} cannot be written: {error.strerror}.") from None
     (private / REPORT).touch(mode=0o600)
     (private / REPORT).write_text(page, encoding="utf-8")
     write_table(figures.with_columns(notice=pl.lit(NOTICE)), private / METRICS, confidential=True)

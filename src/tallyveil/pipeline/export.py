@@ -11,7 +11,7 @@ import polars as pl
 from tallyveil.arrays import Ints
 from tallyveil.census.nmf import write_nmf
 from tallyveil.census.ppmf import layout_for, write_microdata
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, writing
 from tallyveil.pipeline.drafts import new_folder
 from tallyveil.pipeline.released import open_release, released_entries
 from tallyveil.pipeline.stored import read_measurements
@@ -37,11 +37,8 @@ def export(release: str | PathLike[str], layout: str, out: str | PathLike[str]) 
                 path.chmod(0o700)
             write_nmf(path, study, *read_measurements(study, None), {"notice": notice} if notice else {})
         return {"path": str(path), "layout": layout, "rows": None}
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         path.touch(mode=0o600 if notice else 0o666, exist_ok=False)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     try:
         with path.open("wb") as file:
             vintage = statement["date"].replace("-", "") if layout == "ppmf" else None

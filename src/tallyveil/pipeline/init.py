@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import refuse_any, writing
 from tallyveil.pipeline.drafts import draft_from_template
 from tallyveil.records.values import values_in
 from tallyveil.study.codebook import WHOLE, Entry, read_codebook
@@ -87,12 +87,9 @@ def init(
     }
     text = draft_from_template("study.toml", content)
     study = load_document(Document("the draft", Path(), tomllib.loads(text)), areas)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         path.touch(mode=0o600 if taken else 0o666, exist_ok=False)
         path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     shape = {"areas": study.tree.leaves, "levels": chosen, "attributes": list(declared), "cells": study.schema.size}
     return {"study": str(path), **shape, "unconfirmed": unconfirmed}
 

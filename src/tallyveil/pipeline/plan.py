@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from tallyveil.arrays import Histograms
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, writing
 from tallyveil.pipeline.budget import describe_budget
 from tallyveil.planning.allocate import allocate
 from tallyveil.planning.planner import make_plan
@@ -49,11 +49,8 @@ def plan(
             file = (loaded.document.folder / section[key]).resolve()
             section[key] = str(file) if out is None else os.path.relpath(file, Path(out).resolve().parent)
     if out is not None:
-        try:
-            Path(out).parent.mkdir(parents=True, exist_ok=True)
+        with writing(Path(out)):
             Path(out).write_text(tomli_w.dumps(settings), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"{out} cannot be written: {error.strerror}.") from None
     expected = [
         {"area": goal.area, "table": goal.table.name, "error": error, "target": goal.target}
         for goal, error in chosen.errors.items()

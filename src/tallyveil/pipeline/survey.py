@@ -158,7 +158,8 @@ def randomize(
     if Path(out).suffix.lower() == ".xlsx":
         require_fits(sheet.frame)
     if seed is None:
-        marks = [f"answers:{hashlib.sha256(sheet.frame.write_csv().encode()).hexdigest()}"]
+        rows = sheet.frame.sort(pl.all()) if keep else sheet.frame  # sorted answers alone are only a count
+        marks = [f"answers:{hashlib.sha256(rows.write_csv().encode()).hexdigest()}"]
         if min(answers.sum(), (~answers).sum()) >= 20:  # with fewer, two surveys could well have the same answers
             marks.append(f"answers:{hashlib.sha256(answers.tobytes()).hexdigest()}")
         marks += [f"file:{digest_of_files([Path(source)])}"] if isinstance(source, str | PathLike) else []

@@ -25,6 +25,8 @@ TILT, CLEARLY_BETTER = 1.4, 0.01
 # Guesses, for a study that gives neither `people` nor a stand-in. With no `size` either, the plan must also
 # suit a population many times as large, or it would skip tables that only seemed too thin to measure.
 PEOPLE_PER_SIZE, PEOPLE_PER_AREA, FEWEST_PEOPLE, UNKNOWN_SIZE = 2.5, 30, 20_000, 20.0
+# A large `size` may be a whole population of which the records are few, so the guess from it is held down likewise.
+MOST_PEOPLE, MOST_PER_AREA = 1_000_000, 100
 VAST = 200_000  # possible cells. The root alone then takes seconds, so the model is trusted without a trial
 SIMULATED_AREAS = 100  # a small study is simulated several times, until about this many areas have been seen
 
@@ -61,13 +63,19 @@ def planned(study: Study) -> Study:
 
 
 def invented(study: Study) -> Histograms:
-    size = study.settings.areas.size
-    guess = (
-        PEOPLE_PER_SIZE * float(study.areas[size].sum())
-        if size
-        else max(FEWEST_PEOPLE, PEOPLE_PER_AREA * study.tree.leaves)
-    )
-    return synthesize(study, study.settings.plan.people or max(1, round(guess)), np.random.default_rng(0))
+    return synthesize(study, _guessed_people(study)[0], np.random.default_rng(0))
+
+
+def _guessed_people(study: Study) -> tuple[int, float]:
+    """How many to invent, and how many times that there may really be."""
+    size, areas = study.settings.areas.size, study.tree.leaves
+    if study.settings.plan.people:
+        return study.settings.plan.people, 1.0
+    if not size:
+        return max(FEWEST_PEOPLE, PEOPLE_PER_AREA * areas), UNKNOWN_SIZE
+    guess = max(1, round(PEOPLE_PER_SIZE * float(study.areas[size].sum())))
+    people = min(guess, max(MOST_PEOPLE, MOST_PER_AREA * areas))
+    return people, guess / people
 
 
 class Planner:
@@ -85,8 +93,8 @@ class Planner:
         others = dict.fromkeys([study.schema.table("total"), *(goal.table for goal in self.goals)])
         ordered = [*(table for table in others if table != detailed), detailed]
         self._strays = [{table: straying(study, truth, table) for table in ordered}]
-        if stand_in is None and not (study.settings.areas.size or study.settings.plan.people or self.to_targets):
-            self._strays.append({table: stray.grown(UNKNOWN_SIZE) for table, stray in self._strays[0].items()})
+        if stand_in is None and not self.to_targets and (times := _guessed_people(study)[1]) > 1:
+            self._strays.append({table: stray.grown(times) for table, stray in self._strays[0].items()})
         best = plan_hierarchy(revised(study, measure={}), self._quick_loss)
         self._search = self._search_of(best)
         self._truth = truth[best.leaves_in(study)]

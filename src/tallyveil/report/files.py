@@ -7,7 +7,7 @@ from typing import IO
 
 import polars as pl
 
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, writing
 from tallyveil.report.workbook import require_fits, write_workbook
 
 FORMULA = r"^[=+\-@\t\r]"
@@ -38,11 +38,8 @@ def require_writable(path: Path) -> None:
 
 def opened(path: Path, *, confidential: bool, mode: str = "wb") -> IO[bytes]:
     require_table_name(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         file = path.open(mode)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     if confidential:
         path.chmod(0o600)
     return file

@@ -87,9 +87,8 @@ def stretch(walk: Walk, rows: Ints, least: Ints, most: Ints, steps: int, reach: 
                                 min(least[other], walk.sums[other]),
                                 max(most[other], walk.sums[other]),
                             )
-                    _go_back(walk, 0)
-                else:
-                    _go_back(walk, 0)
+                _go_back(walk, 0)
+                if not is_found:
                     break
 
 

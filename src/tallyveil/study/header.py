@@ -18,9 +18,9 @@ class Header(NamedTuple):
     named: int  # how many of the wanted columns it names
 
     @property
-    def rank(self) -> tuple[int, bool]:
-        """Where no column is named, a row of several headings beats a title, and one separator beats the wrong one."""
-        return self.named, sum(map(bool, self.headings)) > 1
+    def rank(self) -> tuple[int, bool, int]:
+        """Where no column is named, the widest row of several headings beats a title or a wrong separator."""
+        return self.named, sum(map(bool, self.headings)) > 1, len(self.headings)
 
     def locate(self, columns: Sequence[str], name: str, unit: str) -> dict[str, int]:
         """Each column's position. Letter case matters only where it tells two headings apart."""

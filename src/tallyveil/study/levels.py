@@ -9,14 +9,15 @@ from tallyveil.study.reader import TableSource, read_headings, read_table
 def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dict[str, str], list[str]]:
     """The levels, a column of names for some of them, and the columns that are left over.
 
-    The finest level is the first column with a different value in every row. Each level above is the column with
-    the most values that the one below nests in, if it has at most two thirds as many.
+    The finest level is the first column with a different value in every row, and is codes rather than names. Each
+    level above is the column with the most values that the one below nests in, if it has at most two thirds as many.
     """
     headings = list(dict.fromkeys(filter(None, read_headings(source, likely, "areas", as_written=True))))
     sheet = read_table(source, headings, "areas")
     frame = sheet.frame.select(name for name in headings if not sheet.frame[name].has_nulls())
     sizes = {name: frame[name].n_unique() for name in frame.columns}
-    unique = sorted((name for name in sizes if sizes[name] == len(frame)), key=lambda name: name not in likely)
+    unique = [name for name in sizes if sizes[name] == len(frame)]
+    unique.sort(key=lambda name: (name not in likely, "name" in name.casefold()))
     if not unique or frame.is_empty():
         raise InputError(f"{sheet.name} needs a column with a different code in every row. Or name its --levels.")
     levels, names = [unique[0]], {}

@@ -1,6 +1,7 @@
 """The keys of a study file and their types. What they refer to is checked in `study.py`."""
 
 import re
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -72,8 +73,17 @@ Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly
 Value = Annotated[str | int, PlainValidator(_value)]
 Values = Annotated[list[Value], BeforeValidator(_listed), BeforeValidator(_spelled_out), Field(min_length=1)]
 Where = dict[str, Values]
+Condition = Mapping[str, str | int | Iterable[str | int]]
 Number = Annotated[float, Field(strict=True, ge=-1e15, le=1e15)]
 Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
+
+
+def as_where(condition: Condition | None) -> Where:
+    """A condition from Python, where one value needs no list."""
+    return {
+        name: list(own) if isinstance(own, Iterable) and not isinstance(own, str) else [own]
+        for name, own in (condition or {}).items()
+    }
 
 
 class Section(BaseModel):

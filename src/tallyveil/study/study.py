@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Floats, Histograms, Ints, histograms
+from tallyveil.arrays import Floats, Histograms, Ints, members_of
 from tallyveil.errors import InputError
 from tallyveil.study.areas import number_columns, read_areas
 from tallyveil.study.codes import CodeIndex
@@ -54,8 +54,7 @@ class Study:
     def members(self, kind: str) -> Histograms:
         """A row for each area of a level or an overlay, with a 1 for each of its leaves."""
         areas = self.area_of(kind)
-        leaves = np.flatnonzero(areas >= 0)
-        return histograms(areas[leaves], leaves, np.ones_like(leaves), (int(areas.max()) + 1, self.tree.leaves))
+        return members_of(areas, int(areas.max()) + 1)
 
     def area_of(self, kind: str) -> Ints:
         """Each leaf's area of a level or an overlay, or -1 if it is in none."""

@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, StreamingResponse
 
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import refuse_any, writing
 from tallyveil.progress import progress_bar
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
@@ -85,11 +85,8 @@ def _export(path: Path, progress: bool) -> None:
     refuse_any({f"{path} already exists. Choose a new name.": path.exists()})
     with progress_bar("Preparing", None, progress):
         page = console_page(None)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def _open(address: str, private: Path) -> None:

@@ -29,7 +29,7 @@ from tallyveil.report.wording import figure, guarantee_in_words
 from tallyveil.web.decide.choice import MIDDLE, STEPS, WEIGHTS, Choice, Design, Values, at_step, epsilon_at, shares_of
 from tallyveil.web.decide.workshop import Workshop
 from tallyveil.web.jobs import Job
-from tallyveil.web.learn.odds import odds_of
+from tallyveil.web.odds import odds_of
 
 RUNS, FRONTIER_STEPS, MOST_LABELS = 3, STEPS[::3], 20
 OPTION = "This option"

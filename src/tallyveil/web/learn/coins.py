@@ -10,7 +10,7 @@ from tallyveil.pipeline.survey import design
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.privacy.survey import Design
 from tallyveil.report.choice_charts import closing_in
-from tallyveil.web.learn.odds import odds_of
+from tallyveil.web.odds import odds_of
 
 TRUE_SHARE, SURVEYS, THROWS = 0.3, 5, 64
 TRUTHS = [Fraction(tenths, 10) for tenths in range(1, 10)]

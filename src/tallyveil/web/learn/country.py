@@ -11,7 +11,7 @@ from tallyveil.pipeline.budget import budget
 from tallyveil.pipeline.choose import CHILDREN, DISTRICTS, MEAN_SQUARED_SPENDING, children_of, funding
 from tallyveil.privacy.accounting import Budget, budget_of, compose
 from tallyveil.report import charts, choice_charts
-from tallyveil.web.learn.odds import odds_of
+from tallyveil.web.odds import odds_of
 
 LEVELS = {
     "nation": "Nation",

@@ -15,7 +15,7 @@ from tallyveil.study.settings import MeasureSettings, PrivacySettings
 from tallyveil.study.study import Study, load_study, revised
 from tallyveil.tables.entries import Reading
 from tallyveil.tables.reading import read_published
-from tallyveil.web.learn.odds import odds_of
+from tallyveil.web.odds import odds_of
 
 FOLDER = Path(__file__).with_name("seven-people")
 EPSILONS, DRAWS, FEWEST_SHOWN, OLDEST, SOLVER_SECONDS = [0.5, 1, 2, 4, 8, 12, 16], 12, 3, 100, 600

@@ -14,7 +14,7 @@ from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.records.read import read_records
 from tallyveil.study.study import Study, load_study
-from tallyveil.web.learn.odds import odds_of
+from tallyveil.web.odds import odds_of
 
 EPSILONS, DRAWS = [0.25, 0.5, 1, 2, 4, 8], 12
 LEVELS = ["town", "neighbourhood", "block"]
