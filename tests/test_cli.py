@@ -81,15 +81,15 @@ def test_bad_input_exits_with_2_and_no_traceback(run, example):
     assert (status, out, message) == (2, "", "records.csv, line 6: count is -9, and cannot be negative.\n")
 
 
-def test_the_demo_runs_twice_and_leaves_the_users_ledger_alone(run, tmp_path, monkeypatch, ledger_path):
+def test_the_demo_takes_a_new_folder_and_leaves_the_users_ledger_alone(run, tmp_path, monkeypatch, ledger_path):
     monkeypatch.chdir(tmp_path)
-    pages = [Path(run("demo")[1].splitlines()[-1]) for _ in range(2)]
-    assert pages[0] != pages[1]
-    assert all(page.is_file() for page in pages)
-    assert "<h3>bayes</h3>" in pages[0].read_text().partition("<h3>topdown</h3>")[0] != pages[0].read_text()
+    Path("tallyveil-demo").mkdir()
+    page = Path(run("demo")[1].splitlines()[-1]).read_text()
+    assert not any(Path("tallyveil-demo").iterdir())
+    assert "<h3>bayes</h3>" in page.partition("<h3>topdown</h3>")[0] != page
     assert not ledger_path.exists()
-    records = pl.read_csv("tallyveil-demo/study/records.csv").join(
-        pl.read_csv("tallyveil-demo/study/areas.csv"), "block"
+    records = pl.read_csv("tallyveil-demo-2/study/records.csv").join(
+        pl.read_csv("tallyveil-demo-2/study/areas.csv"), "block"
     )
     assert records["count"].sum() == pytest.approx(100_000, rel=0.02)
     assert records["residence"].n_unique() == 4

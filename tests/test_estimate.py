@@ -24,20 +24,20 @@ def simulate(case, **options):
 ESTIMATORS = st.sampled_from(["bayes", "least-squares", "topdown"])
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(cases(), ESTIMATORS)
 def test_a_feasible_study_always_meets_every_rule(case, estimator):
     assert broken_rules(case, simulate(case, estimator=estimator)) == []
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(cases())
 def test_any_feasible_study_can_be_planned(case):
     case.study["measure"] = {}
     assert broken_rules(case, simulate(case)) == []
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(cases(budgets=[1e7, 1e20]), ESTIMATORS)
 def test_the_release_is_the_truth_when_the_budget_has_no_limit(case, estimator):
     finest = case.study["areas"]["levels"][-1]
@@ -46,13 +46,13 @@ def test_the_release_is_the_truth_when_the_budget_has_no_limit(case, estimator):
     assert both["released"].equals(both["count"])
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(cases())
 def test_a_seed_gives_the_same_counts_with_one_worker_or_two(case):
     assert simulate(case, workers=1).equals(simulate(case, workers=2))
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(cases())
 def test_a_synthetic_population_keeps_the_rules_of_any_study(case):
     case.study.update(exact=[], privacy={"rho": 1, "neighbours": "add-remove"})

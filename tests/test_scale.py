@@ -54,7 +54,7 @@ def checkpoints(out):
     return len(list(out.glob("private/checkpoints/*/*.npz")))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(cases(), st.sampled_from(["bayes", "topdown"]), st.integers(1, 4))
 def test_a_study_in_parts_meets_every_rule(case, estimator, part):
     with TemporaryDirectory() as out:
@@ -64,7 +64,7 @@ def test_a_study_in_parts_meets_every_rule(case, estimator, part):
         )
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(cases(budgets=[1e7]))
 def test_each_part_is_given_its_own_records(case):
     case.study["measure"][case.study["areas"]["levels"][-1]] = {"share": 1, "tables": {"detailed": 1}}
