@@ -20,6 +20,7 @@ import tallyveil
 PROGRAM = Path(sys.executable).with_name("tallyveil")
 SIZES = {"small": (5_000, 60), "large": (1_000_000, 5_000)}  # cases and wards
 NEW = "NEW"
+PROOF_SECONDS = 5  # on the large input, proofs use all the time that they are given
 
 
 def jobs(folder, cases):
@@ -38,10 +39,10 @@ def jobs(folder, cases):
         "tabulate --all": ("tabulate", [done], {"all": True, "out": "NEW.xlsx"}),
         "districts": ("districts", [done], {"area": "district"}),
         "evaluate": ("evaluate", [study, done], {"out": NEW}),
-        "attack": ("attack", [study], {"out": NEW}),
+        "attack": ("attack", [study], {"out": NEW, "time_limit": PROOF_SECONDS}),
         "protect (suppress)": ("protect", [study], {"out": NEW, "method": "suppress", "seed": 1}),
         "protect (cell-key)": ("protect", [study], {"out": NEW, "method": "cell-key", "seed": 1}),
-        "audit": ("audit", [hidden], {}),
+        "audit": ("audit", [hidden], {"time_limit": PROOF_SECONDS}),
         "compare": ("compare", [study], {"out": NEW}),
         "choose STUDY": ("choose", [study], {"out": NEW}),
         "choose funding": ("choose", ["funding"], {}),

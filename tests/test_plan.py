@@ -9,6 +9,7 @@ import pytest
 import tallyveil
 from tallyveil.pipeline import outputs
 from tallyveil.planning.allocate import allocate
+from tallyveil.planning.planner import invented
 from tallyveil.study.study import load_study
 from tallyveil.synthetic.population import synthesize
 
@@ -151,3 +152,9 @@ def test_a_resume_never_plans_again(example, monkeypatch):
     counts = pl.read_parquet(example.out / "private/staging/counts.parquet")
     monkeypatch.setattr("tallyveil.planning.planner.make_plan", None)
     assert tallyveil.release(example, example.out).counts.equals(counts)
+
+
+def test_a_size_that_is_a_whole_population_does_not_swell_the_invented_one():
+    settings = {"title": "Cases", "areas": {"levels": ["ward"], "size": "people"}, "attributes": {"sex": ["f", "m"]}}
+    areas = pl.DataFrame({"ward": list(map(str, range(200))), "people": 5_000_000})
+    assert invented(load_study(settings, areas)).sum() == pytest.approx(1_000_000, rel=0.01)

@@ -81,7 +81,8 @@ def inferred_study(source: TableSource) -> Study:
         pl.when(~is_margin(column, [])).then(pl.col(column).str.normalize("NFC")).alias(column) for column in columns
     )
     values = {
-        column: sheet.spelled_one_way(column).drop_nulls().unique(maintain_order=True).to_list() for column in columns
+        column: sheet.spelled_one_way(column, what="value").drop_nulls().unique(maintain_order=True).to_list()
+        for column in columns
     }
     if empty := [column for column in columns if not values[column]]:
         raise InputError(f'{name}: the column "{empty[0]}" has no labels besides totals. Remove it.')
