@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from tallyveil.errors import InputError
-from tallyveil.study.settings import Section, Values
+from tallyveil.study.fields import Values
+from tallyveil.study.settings import Section
 
 Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
 

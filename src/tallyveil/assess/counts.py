@@ -8,8 +8,8 @@ import polars as pl
 
 from tallyveil.arrays import Histograms, Ints, membership, row_sums
 from tallyveil.errors import InputError
+from tallyveil.study.fields import Where
 from tallyveil.study.schema import Schema, Table
-from tallyveil.study.settings import Where
 from tallyveil.study.study import Study
 
 SIZES = np.array([0, 1, 10, 50, 100, 500, 1000, 5000, 10_000, 50_000, 100_000])

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyveil.arrays import Floats
+from tallyveil.study.fields import Where
 from tallyveil.study.rules import describe_where
 from tallyveil.study.schema import Variable
-from tallyveil.study.settings import Where
 from tallyveil.study.study import Study
 
 MOST_GROUPS, ADULT = 12, 18

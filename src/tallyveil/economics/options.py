@@ -17,7 +17,7 @@ from tallyveil.economics.learning import learning
 from tallyveil.privacy.accounting import Budget
 from tallyveil.protection.comparison import measured
 from tallyveil.protection.request import Request
-from tallyveil.study.settings import Where
+from tallyveil.study.fields import Where
 from tallyveil.study.study import Study
 from tallyveil.tables.published import publish
 

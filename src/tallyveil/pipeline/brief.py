@@ -23,8 +23,8 @@ from tallyveil.planning.planner import planned
 from tallyveil.privacy.accounting import Budget
 from tallyveil.progress import progress_bar
 from tallyveil.study.document import StudySource
+from tallyveil.study.fields import Condition, as_where
 from tallyveil.study.reader import TableSource
-from tallyveil.study.settings import Condition, as_where
 from tallyveil.study.study import Study, load_study, revised
 
 REPORT, FIGURES = "brief.html", "brief.json"

@@ -17,8 +17,8 @@ from tallyveil.pipeline.released import open_release
 from tallyveil.pipeline.uncertainty import Uncertain
 from tallyveil.planning.intervals import BLEND, MARGIN
 from tallyveil.report.files import write_table
+from tallyveil.study.fields import Condition, as_where
 from tallyveil.study.reader import TableSource
-from tallyveil.study.settings import Condition, as_where
 from tallyveil.study.study import load_study
 
 EVERYONE, BASE, MINORITY = range(3)

@@ -8,8 +8,9 @@ import polars as pl
 from tallyveil.arrays import Bools, Floats, Histograms, Ints
 from tallyveil.errors import InputError
 from tallyveil.study.document import Document
+from tallyveil.study.fields import Where
 from tallyveil.study.schema import Schema, Table, crossed
-from tallyveil.study.settings import BoundSettings, Settings, Where
+from tallyveil.study.settings import BoundSettings, Settings
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Histograms, Ints
 from tallyveil.errors import InputError, suggestion
-from tallyveil.study.settings import MAX_CELLS, RecodeSettings, Where
+from tallyveil.study.fields import MAX_CELLS, Where
+from tallyveil.study.settings import RecodeSettings
 
 
 @dataclass(frozen=True)

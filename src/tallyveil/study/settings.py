@@ -1,8 +1,6 @@
 """The keys of a study file and their types. What they refer to is checked in `study.py`."""
 
 import re
-from collections.abc import Iterable, Mapping
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,18 +8,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationError,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticCustomError
 
-from tallyveil.errors import InputError, suggestion
-from tallyveil.study.document import Document
+from tallyveil.study.fields import Amount, KnownKeys, Multiple, Number, Value, Values, Where, as_list, spelled_out
 
 STUDY_FORMAT = 1
-MAX_CELLS = 20_000_000
 WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # in a column's name
 NO_WEIGHTS = (
     "Survey weights cannot be used. A weighted person moves a count by their weight, and weights are fitted to other "
@@ -30,79 +22,8 @@ NO_WEIGHTS = (
 PATHS = (("areas", "file"), ("records", "file"), ("measurements", "file"), ("link", "release"))
 
 
-def _fraction(given: object) -> Fraction:
-    """A number exactly as it was written: 0.1 is one tenth, not the nearest float."""
-    try:
-        amount = Fraction(str(given).replace(" ", ""))
-    except (ValueError, ZeroDivisionError):
-        raise ValueError(f'{given!r} is not a number or a fraction such as "1/3"') from None
-    if amount < 0:
-        raise ValueError("it cannot be negative")
-    return amount
-
-
-def _plainly(amount: Fraction) -> int | float | str:
-    """A number, if one reads back as exactly this fraction."""
-    if amount.denominator == 1 and amount < 2**53:
-        return int(amount)
-    return float(amount) if _fraction(float(amount)) == amount else str(amount)
-
-
-def _value(given: object) -> str | int:
-    if isinstance(given, bool) or not isinstance(given, str | int):
-        raise ValueError(f"{given!r} is neither text nor a whole number. Put it in quotes")
-    if isinstance(given, str) and (not given or given != given.strip()):
-        raise ValueError(f'"{given}" is blank, or starts or ends with a space')
-    return given
-
-
-def _listed(given: object) -> object:
-    return given if isinstance(given, list | tuple | range) else [given]
-
-
-def _spelled_out(given: object) -> object:
-    if not isinstance(given, dict):
-        return given
-    span = Span.model_validate(given)
-    if not 0 <= span.to - span.start < MAX_CELLS:
-        raise ValueError(f"from {span.start} to {span.to} must run upward, over at most {MAX_CELLS:,} values")
-    return list(range(span.start, span.to + 1))
-
-
-Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly)]
-Value = Annotated[str | int, PlainValidator(_value)]
-Values = Annotated[list[Value], BeforeValidator(_listed), BeforeValidator(_spelled_out), Field(min_length=1)]
-Where = dict[str, Values]
-Condition = Mapping[str, str | int | Iterable[str | int]]
-Number = Annotated[float, Field(strict=True, ge=-1e15, le=1e15)]
-Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
-
-
-def as_where(condition: Condition | None) -> Where:
-    """A condition from Python, where one value needs no list."""
-    return {
-        name: list(own) if isinstance(own, Iterable) and not isinstance(own, str) else [own]
-        for name, own in (condition or {}).items()
-    }
-
-
-class Section(BaseModel):
+class Section(KnownKeys, BaseModel):  # ruff must see BaseModel here to know that defaults are copied
     model_config = ConfigDict(frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in known:
-                key, hint = str(key).encode(errors="replace").decode(), suggestion(key, known)
-                raise PydanticCustomError("unknown", '"{key}" is not a known key.{hint}', {"key": key, "hint": hint})
-        return given
-
-
-class Span(Section):
-    start: int = Field(alias="from", strict=True)
-    to: int = Field(strict=True)
 
 
 class AreaSettings(Section):
@@ -294,11 +215,11 @@ class RegroupSettings(Section):
 
 
 class RoleSettings(Section):
-    ordered: Annotated[list[str], BeforeValidator(_listed)] = []
+    ordered: Annotated[list[str], BeforeValidator(as_list)] = []
     sex: str | None = None
     group: str | None = None
-    known: Annotated[list[str], BeforeValidator(_listed)] = []
-    sensitive: Annotated[list[str], BeforeValidator(_listed)] = []
+    known: Annotated[list[str], BeforeValidator(as_list)] = []
+    sensitive: Annotated[list[str], BeforeValidator(as_list)] = []
     household: str | None = None
     children: Where = {}
     in_households: Where = {}
@@ -355,7 +276,7 @@ class Settings(Section):
     records: RecordSettings = RecordSettings()
     columns: dict[str, ColumnSettings] = {}
     measurements: MeasurementSettings = MeasurementSettings()
-    attributes: dict[str, Annotated[list[Value], BeforeValidator(_spelled_out), Field(min_length=1)]] = Field(
+    attributes: dict[str, Annotated[list[Value], BeforeValidator(spelled_out), Field(min_length=1)]] = Field(
         min_length=1
     )
     recodes: dict[str, RecodeSettings] = {}
@@ -377,26 +298,3 @@ class Settings(Section):
         written = {"format": STUDY_FORMAT, **self.model_dump(mode="json", exclude_defaults=True)}
         written["privacy"] = {**written.get("privacy", {}), "neighbours": self.privacy.neighbours}
         return written
-
-
-def parse_settings(document: Document) -> Settings:
-    if (version := document.data.get("format", STUDY_FORMAT)) != STUDY_FORMAT:
-        raise InputError(
-            f"{document.place('format')}: the study is in format {version!r}, and this tallyveil reads "
-            f"format {STUDY_FORMAT}. Upgrade tallyveil."
-        )
-    try:
-        return Settings.model_validate(dict(document.data))
-    except ValidationError as error:
-        raise InputError("\n".join(_explain(document, detail) for detail in error.errors()[:5])) from None
-
-
-def _explain(document: Document, detail: ErrorDetails) -> str:
-    keys = detail["loc"]
-    if detail["type"] == "unknown":
-        return f"{document.place(*keys, detail['ctx']['key'])}: {detail['msg']}"
-    name = ".".join(key for key in keys if isinstance(key, str))
-    cause = {"missing": "this is missing", "model_type": "this should be a section"}.get(
-        detail["type"], detail["msg"].removeprefix("Value error, ")
-    )
-    return f"{document.place(*keys)}: {name}: {cause}."

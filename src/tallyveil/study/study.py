@@ -13,12 +13,14 @@ from tallyveil.study.areas import number_columns, read_areas
 from tallyveil.study.codes import CodeIndex
 from tallyveil.study.document import Document, StudySource, open_document
 from tallyveil.study.extend import preset_file
+from tallyveil.study.fields import MAX_CELLS
+from tallyveil.study.parse import parse_settings
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import check_names, check_references, require_among
 from tallyveil.study.regroup import all_levels, regrouped
 from tallyveil.study.rules import Exact, Rules, make_bound, possible_cells
 from tallyveil.study.schema import Schema, attribute, recode
-from tallyveil.study.settings import MAX_CELLS, Settings, parse_settings
+from tallyveil.study.settings import Settings
 from tallyveil.study.tree import IMPLIED_ROOT, Tree, grow_tree
 
 

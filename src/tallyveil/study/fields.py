@@ -1,0 +1,92 @@
+"""The kinds of value that a setting can have."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from tallyveil.errors import suggestion
+
+MAX_CELLS = 20_000_000
+
+
+def _fraction(given: object) -> Fraction:
+    """A number exactly as it was written: 0.1 is one tenth, not the nearest float."""
+    try:
+        amount = Fraction(str(given).replace(" ", ""))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f'{given!r} is not a number or a fraction such as "1/3"') from None
+    if amount < 0:
+        raise ValueError("it cannot be negative")
+    return amount
+
+
+def _plainly(amount: Fraction) -> int | float | str:
+    """A number, if one reads back as exactly this fraction."""
+    if amount.denominator == 1 and amount < 2**53:
+        return int(amount)
+    return float(amount) if _fraction(float(amount)) == amount else str(amount)
+
+
+def _value(given: object) -> str | int:
+    if isinstance(given, bool) or not isinstance(given, str | int):
+        raise ValueError(f"{given!r} is neither text nor a whole number. Put it in quotes")
+    if isinstance(given, str) and (not given or given != given.strip()):
+        raise ValueError(f'"{given}" is blank, or starts or ends with a space')
+    return given
+
+
+def as_list(given: object) -> object:
+    return given if isinstance(given, list | tuple | range) else [given]
+
+
+def spelled_out(given: object) -> object:
+    if not isinstance(given, dict):
+        return given
+    span = Span.model_validate(given)
+    if not 0 <= span.to - span.start < MAX_CELLS:
+        raise ValueError(f"from {span.start} to {span.to} must run upward, over at most {MAX_CELLS:,} values")
+    return list(range(span.start, span.to + 1))
+
+
+Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly)]
+Value = Annotated[str | int, PlainValidator(_value)]
+Values = Annotated[list[Value], BeforeValidator(as_list), BeforeValidator(spelled_out), Field(min_length=1)]
+Where = dict[str, Values]
+Condition = Mapping[str, str | int | Iterable[str | int]]
+Number = Annotated[float, Field(strict=True, ge=-1e15, le=1e15)]
+Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
+
+
+def as_where(condition: Condition | None) -> Where:
+    """A condition from Python, where one value needs no list."""
+    return {
+        name: list(own) if isinstance(own, Iterable) and not isinstance(own, str) else [own]
+        for name, own in (condition or {}).items()
+    }
+
+
+class KnownKeys(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, dict) else ():
+            if key not in known:
+                key, hint = str(key).encode(errors="replace").decode(), suggestion(key, known)
+                raise PydanticCustomError("unknown", '"{key}" is not a known key.{hint}', {"key": key, "hint": hint})
+        return given
+
+
+class Span(KnownKeys):
+    start: int = Field(alias="from", strict=True)
+    to: int = Field(strict=True)
