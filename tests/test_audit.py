@@ -6,6 +6,7 @@ from statistics import mean, median
 import numpy as np
 import polars as pl
 import pytest
+from scipy.optimize import linprog
 
 import tallyveil
 from tallyveil import InputError
@@ -122,6 +123,41 @@ def test_what_is_cut_short_stays_on_the_safe_side(seed, limit, monkeypatch):
     assert (as_vector(result.certain) <= solutions.min(axis=0)).all()
     assert (result.variability["at_least"].to_numpy() <= true_variability(result, solutions) + 1e-9).all()
     assert (result.variability["at_most"].to_numpy() >= true_variability(result, solutions) - 1e-9).all()
+
+
+def test_tables_are_not_examined_apart_where_an_impossible_cell_ties_them():
+    cells, rule = table("sex,age,count ,,5 f,,2 m,,3 ,0,x ,1,x ,2,x"), {"where": {"sex": "m", "age": [1, 2]}}
+    result = tallyveil.audit(cells, study={**STUDY, "impossible": [rule]}, areas=AREAS)
+    assert found(result) == [(3, 5, "varies"), (0, 2, "varies"), (0, 2, "varies")]
+
+
+def test_separate_tables_of_many_wards_are_settled_without_the_solver(tmp_path):
+    """The oracle is a linear programme on one table's cells. They form a network, so its ranges are whole."""
+    rng, wards = np.random.default_rng(0), pl.DataFrame({"town": "T", "ward": [f"W{at}" for at in range(8)]})
+    sizes, odds = {"disease": 9, "band": 12}, 0.6 ** np.arange(9)
+    study = {
+        "areas": {"levels": ["town", "ward"]},
+        "attributes": {name: list(range(size)) for name, size in sizes.items()},
+        "publish": {"tables": ["total", "disease", "band"]},
+    }
+    ward, disease = rng.integers(8, size=1200), rng.choice(9, 1200, p=odds / odds.sum())
+    cases = pl.DataFrame({"ward": wards["ward"].gather(ward), "disease": disease, "band": rng.integers(12, size=1200)})
+    options = {"method": "suppress", "complements": False, "seed": 0, "areas": wards, "records": cases}
+    tallyveil.protect(study, tmp_path / "hidden", **options)
+    result = tallyveil.audit(tmp_path / "hidden", time_limit=0)
+    truth = np.histogram2d(ward, disease, [range(9), range(10)])[0]
+    is_small = (truth > 0) & (truth < 5)
+    bounds = np.column_stack([np.where(is_small, end, truth).ravel() for end in (1, 4)])
+    margins = np.vstack([np.repeat(np.eye(8), 9, axis=1), np.tile(np.eye(9), 8)])
+    is_shown = np.r_[truth.sum(axis=1), truth.sum(axis=0)] >= 5
+    shown = {"A_eq": margins[is_shown], "b_eq": margins[is_shown] @ truth.ravel(), "bounds": bounds}
+    cells = result.cells.filter(level="ward", table="disease")
+    assert len(cells) == is_small.sum() > 15
+    for area, value, low, high in cells.select("area", "disease", "low", "high").rows():
+        cell = np.eye(72)[9 * int(area[1:]) + value]
+        assert (low, high) == (round(linprog(cell, **shown).fun), -round(linprog(-cell, **shown).fun))
+    assert result.figures["unknown"] == 0
+    assert result.figures["variability"]["at_least"] > 50
 
 
 def test_a_time_out_is_unknown_and_not_safe():

@@ -10,12 +10,14 @@ from scipy.sparse import eye_array, vstack
 
 from tallyveil.arrays import Bools, Histograms, Ints, entries_of
 from tallyveil.attacks.equations import MOST_ENTRIES, Equations
+from tallyveil.attacks.parts import Part, parts
 from tallyveil.attacks.prior import Prior
 from tallyveil.attacks.reconstruct import Reconstruction, Solver, counts_in, crowded
 from tallyveil.attacks.statistics import units_in_one, with_statistics
 from tallyveil.cores import in_threads
+from tallyveil.solving.merged import merged_ranges
 from tallyveil.solving.presolve import presolve
-from tallyveil.solving.ranges import Ranges, ranges
+from tallyveil.solving.ranges import Ranges, presolved_ranges, ranges
 from tallyveil.solving.solutions import every_solution
 from tallyveil.solving.solver import Clock
 from tallyveil.solving.system import UNLIMITED, Rows, System
@@ -35,10 +37,15 @@ class Solved(NamedTuple):
     fits: Bools  # for each group
     is_impossible: Bools
 
-    def ranges(self, system: System, lowest: Bools, highest: Bools, clock: Clock) -> Ranges:
-        return ranges(
-            system, self.values, lowest, highest, self.solver.problem.places[self.solver.reduced.unknowns], clock
-        )
+    def ranges(self, wanted: Bools, apart: list[Part], clock: Clock) -> Ranges:
+        """Of the problem's sums: first a table at a time, which is far quicker, and then what that has left open."""
+        problem, reduced = self.solver.problem, self.solver.reduced
+        values, (system, places) = reduced.whole(self.values), (problem.system, problem.places)
+        found = Ranges(system.sums.low, system.sums.high, *[system.sums.matrix @ values] * 2)
+        for part in apart if len(values) else ():
+            found = found.joined(merged_ranges(system, values, part.merging(problem), wanted, places, clock))
+        lowest, highest = wanted & (found.low < found.least), wanted & (found.most < found.high)
+        return found.joined(presolved_ranges(reduced, values, lowest, highest, places, clock))
 
 
 def _in_batches(equations: Equations, clock: Clock, work: Callable[[Solved], T]) -> list[T]:
@@ -76,19 +83,18 @@ def cell_ranges(published: Published, contradictory: Bools | None, seconds: floa
     equations, clock = within_reach(Equations(published)), Clock(seconds)
     facts, limits, frames = _in_doubt(equations)
     seen = np.tile([[1], [0]], len(facts))  # nothing yet
-    is_void = np.zeros(len(facts), bool)
+    is_void, apart = np.zeros(len(facts), bool), list(parts(equations))
 
     def work(solved: Solved) -> None:
-        problem, reduced = solved.solver.problem, solved.solver.reduced
+        problem = solved.solver.problem
         rows = np.flatnonzero(np.isin(problem.facts, facts))
         rows = rows[np.unique(problem.facts[rows], return_index=True)[1]]
         at, fits = np.searchsorted(facts, problem.facts[rows]), solved.fits[equations.groups_of(problem.facts[rows])]
         is_void[at] = solved.is_impossible[equations.groups_of(problem.facts[rows])]
-        wanted = np.isin(reduced.rows, rows[fits])
-        found, ends = solved.ranges(reduced.system, wanted, wanted, clock), np.tile(reduced.shift, (4, 1))
-        ends[:, reduced.rows] += [found.low, found.high, found.least, found.most]
-        limits[:, at] = np.minimum(ends[:2, rows], UNLIMITED)
-        seen[:, at[fits & equations.is_complete]] = np.minimum(ends[2:, rows[fits & equations.is_complete]], UNLIMITED)
+        found = solved.ranges(np.isin(np.arange(len(problem.facts)), rows[fits]), apart, clock)
+        limits[:, at] = found.low[rows], found.high[rows]
+        is_real = fits & equations.is_complete
+        seen[:, at[is_real]] = found.least[rows[is_real]], found.most[rows[is_real]]
 
     if len(facts):
         _in_batches(equations, clock, work)
@@ -177,9 +183,8 @@ def certain_records(found: Reconstruction, seconds: float) -> pl.DataFrame:
             np.r_[system.sums.high, system.upper[own]],
         )
         lowest, least = np.arange(len(sums)) >= len(system.sums), np.zeros_like(places)
-        least[own] = solved.ranges(
-            System(sums, system.upper, system.weighted), lowest, np.zeros_like(lowest), clock
-        ).low[lowest]
+        singly = System(sums, system.upper, system.weighted)
+        least[own] = ranges(singly, solved.values, lowest, np.zeros_like(lowest), places, clock).low[lowest]
         is_void = found.contradictory | solved.is_impossible[equations.group_of]
         return counts_in(equations, problem, reduced.whole(least) * ~is_void[problem.places])
 

@@ -15,6 +15,7 @@ from tallyveil.solving.solver import Clock
 from tallyveil.tables.classes import Classes, detail_of
 
 SHARE_FOR_A_PIECE = 0.02
+SHARE_FOR_THE_UNSURE = 0.1  # places where half of the records may be wrong, so that the exact figure matters little
 
 
 def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
@@ -27,13 +28,12 @@ def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
     is_same = len(detail) == len(found.equations.classes)
     equations = found.equations if is_same else Equations(published, detail, found.equations.left_out)
     first, *others = (at_detail(found, draw.counts, equations.classes) for draw in found.draws)
-    people, fits, measurer = row_sums(first), found.draws[0].fits, Measurer(clock)
+    people, fits, measurer = row_sums(first), found.draws[0].fits, Measurer(clock, SHARE_FOR_THE_UNSURE * seconds)
     seen, possible = np.zeros_like(people), np.full_like(people, FAR)
 
     def work(batch: Ints) -> None:
-        if clock.is_running():
-            own = _distances(equations, batch, first, measurer)
-            seen[batch], possible[batch] = own.seen[batch] * equations.is_complete, own.possible[batch]
+        own = _distances(equations, batch, first, measurer)
+        seen[batch], possible[batch] = own.seen[batch] * equations.is_complete, own.possible[batch]
 
     is_hopeless = crowded(equations, CHOICES_EACH * people + SPARE_CHOICES)
     is_hopeless |= equations.entries(equations.open_counts) > (FEW_ENTRIES if published.is_blurred else MOST_ENTRIES)
@@ -62,7 +62,7 @@ def _distances(equations: Equations, batch: Ints, counts: Histograms, measurer: 
     reduced = presolve(problem.system)
     places, classes = problem.places[reduced.unknowns], problem.classes[reduced.unknowns]
     values = values_at(counts, places, classes) - reduced.base[reduced.unknowns]
-    return measurer.distances(reduced.system, values, places, equations.places)
+    return measurer.distances(reduced.system, values, places, np.maximum(row_sums(counts), 1))
 
 
 def in_figures(table: pl.DataFrame) -> dict[str, float]:

@@ -1,28 +1,42 @@
 """The least and the most that a sum can be, over all solutions."""
 
-from dataclasses import dataclass
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.cores import in_threads
-from tallyveil.solving.search import start_walk, stretch
+from tallyveil.solving.presolve import Reduced
+from tallyveil.solving.search import BRIEF, start_walk, stretch
 from tallyveil.solving.solver import Clock, Model
 from tallyveil.solving.system import UNLIMITED, Piece, Pieces, System
 
-STEPS, REACH = 40, 4
 MOST_IN_A_PIECE, ROWS_A_TASK = 4000, 16
 
 
-@dataclass(frozen=True)
-class Ranges:
+class Ranges(NamedTuple):
     """For each sum. Every solution lies from `low` to `high`, and solutions were seen at `least` and at `most`."""
 
     low: Ints
     high: Ints
     least: Ints
     most: Ints
+
+    def joined(self, other: "Ranges") -> "Ranges":
+        """All that is known from both."""
+        lower, higher = Ranges(*np.minimum(self, other)), Ranges(*np.maximum(self, other))
+        return Ranges(higher.low, lower.high, lower.least, higher.most)
+
+
+def presolved_ranges(
+    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+) -> Ranges:
+    """As `ranges`, all in the numbering of the system that was reduced."""
+    rows, unknowns, ends = reduced.rows, reduced.unknowns, np.tile(reduced.shift, (4, 1))
+    values = (solution - reduced.base)[unknowns]
+    ends[:, rows] += ranges(reduced.system, values, lowest[rows], highest[rows], group_of[unknowns], clock)
+    return Ranges(*np.minimum(ends, UNLIMITED))
 
 
 def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock) -> Ranges:
@@ -34,8 +48,8 @@ def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_
     found = Ranges(system.sums.low.copy(), np.minimum(system.sums.high, system.most), sums, sums.copy())
     if not len(system.weighted):
         found.most[found.high >= UNLIMITED] = UNLIMITED
-        walk = start_walk(system, solution.copy(), solution.astype(float), STEPS)
-        stretch(walk, np.flatnonzero(wanted), found.least, found.most, STEPS, REACH, 0)
+        walk = start_walk(system, solution.copy(), solution.astype(float), BRIEF)
+        stretch(walk, lowest, highest, found.least, found.most)
     prover = _Prover(system, Pieces(system, wanted), found, lowest, highest, group_of, clock)
     prover.close(found.least == found.most)  # whether a sum can vary at all matters most
     prover.close(wanted)

@@ -12,8 +12,10 @@ from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.jit import kernel
 from tallyveil.solving.system import UNLIMITED, Lists, System, lists
 
-CHOICES, NEVER = 24, 1e9
+CHOICES, NEVER, LEANING = 24, 1e9, 0.3
 PATIENCE = 100_000  # steps without a new best
+BRIEF, TRIES, REACH = 40, 8, 200  # steps in a brief search; how many may fail, and how many are made, for one sum
+ROUNDS = 3
 BROKEN, MOVES, CLOCK = range(3)
 
 
@@ -26,6 +28,7 @@ class Walk(NamedTuple):
     values: Ints
     sums: Ints
     wanted: Floats  # ties go to the move that brings an unknown toward this
+    leaning: float  # or away from it, if this is negative
     cost: Floats  # of each unit by which a sum is broken
     weight: Floats  # the same, as it has grown
     broken: Ints  # a list of sums, and each one's place in it or -1
@@ -44,10 +47,11 @@ def start_walk(system: System, values: Ints, wanted: Floats, steps: int, cost: F
         lists(system.columns),
         sums.low.copy(),
         sums.high.copy(),
-        system.upper,
+        system.upper.copy(),
         values,
         sums.matrix @ values,
         wanted,
+        LEANING,
         cost,
         cost.copy(),
         np.empty(len(sums), np.int64),
@@ -67,29 +71,67 @@ def mend(walk: Walk, rows: Ints, edges: Ints, steps: Ints, seed: int) -> None:
 
 
 @kernel
-def stretch(walk: Walk, rows: Ints, least: Ints, most: Ints, steps: int, reach: int, seed: int) -> None:
-    """From a solution, try to move each of these sums by up to `reach` units past `least` and `most`.
+def stretch(walk: Walk, lowest: Bools, highest: Bools, least: Ints, most: Ints) -> None:
+    """From a solution, move the `lowest` sums down and the `highest` up, a unit at a time, by up to `REACH`.
 
-    Those are the extremes seen in any solution, and are kept up to date for every sum.
+    `least` and `most` are the extremes seen in any solution, and are kept up to date for every sum.
     """
-    np.random.seed(seed)
-    for row in rows:
-        for direction in (-1, 1):
-            for _ in range(reach):
-                aim = least[row] - 1 if direction < 0 else most[row] + 1
-                if not walk.low[row] <= aim <= walk.high[row] or abs(aim - walk.sums[row]) > reach:
+    np.random.seed(0)
+    trail = np.empty(BRIEF * REACH, np.int64)
+    for direction, wanted in ((-1, lowest), (1, highest)):
+        for row in range(len(wanted)):
+            made, misses = 0, 0
+            for _ in range(REACH if wanted[row] else 0):
+                if misses == TRIES or (least[row] <= walk.low[row] if direction < 0 else most[row] >= walk.high[row]):
                     break
-                is_found = _force(walk, row, aim, steps) == 0
-                if is_found:
-                    for move in walk.moves[: walk.counters[MOVES]]:
-                        for other in _members(walk.columns, move >> 1):
-                            least[other], most[other] = (
-                                min(least[other], walk.sums[other]),
-                                max(most[other], walk.sums[other]),
-                            )
+                if _force(walk, row, walk.sums[row] + direction, BRIEF):
+                    misses += 1
+                    _go_back(walk, 0)
+                for move in walk.moves[: walk.counters[MOVES]]:
+                    trail[made], made, misses = move, made + 1, 0
+                    for other in _members(walk.columns, move >> 1):
+                        total = walk.sums[other]
+                        least[other], most[other] = min(least[other], total), max(most[other], total)
+            for move in trail[:made][::-1]:
+                _make(walk, move ^ 1)
+
+
+def far_from(system: System, solution: Ints) -> Ints:
+    """Another solution, if the search finds one, that shares as little as it can with this."""
+    walk = start_walk(system, solution.copy(), solution.astype(float), BRIEF)._replace(leaning=-LEANING)
+    for _ in range(ROUNDS):
+        _leave(walk, solution)
+    return walk.values
+
+
+@kernel
+def _leave(walk: Walk, origin: Ints) -> None:
+    np.random.seed(0)
+    for unknown in range(len(origin)):
+        misses, upper = 0, walk.upper[unknown]
+        for _ in range(REACH):
+            if misses == TRIES or not 0 < walk.values[unknown] <= origin[unknown]:
+                break
+            _make(walk, 2 * unknown)
+            walk.upper[unknown] = walk.values[unknown]
+            if _search(walk, _members(walk.columns, unknown).astype(np.int64), BRIEF) or _gain(walk, origin) < 0:
+                misses += 1
                 _go_back(walk, 0)
-                if not is_found:
-                    break
+                _make(walk, 2 * unknown + 1)
+            walk.upper[unknown] = upper
+
+
+@kernel
+def _gain(walk: Walk, origin: Ints) -> int:
+    """What the last search added to the L1 distance from `origin`."""
+    gain, moves = 0, walk.moves[: walk.counters[MOVES]]
+    for move in moves:
+        gain += abs(walk.values[move >> 1] - origin[move >> 1])
+        walk.values[move >> 1] -= 1 if move & 1 else -1
+        gain -= abs(walk.values[move >> 1] - origin[move >> 1])
+    for move in moves:
+        walk.values[move >> 1] += 1 if move & 1 else -1
+    return gain
 
 
 @kernel
@@ -222,7 +264,7 @@ def _best_move(walk: Walk, row: int, last: int) -> tuple[int, float]:
                 harm += walk.weight[other] * (int(total >= walk.high[other]) - int(total < walk.low[other]))
             else:
                 harm += walk.weight[other] * (int(total <= walk.low[other]) - int(total > walk.high[other]))
-        score = harm + 0.3 * min(max(step * (value - walk.wanted[unknown]), -1), 1)
+        score = harm + walk.leaning * min(max(step * (value - walk.wanted[unknown]), -1), 1)
         if score < best_score:
             best, least_harm, best_score = move, harm, score
         seen += 1
