@@ -154,3 +154,11 @@ def test_bad_input_spends_nothing(example, ledger_path, workload, options, said)
         tallyveil.matrix(workload, study=example.folder, out=example.out, **options)
     assert not ledger_path.exists()
     assert not example.out.exists()
+
+
+@pytest.mark.parametrize("budget", [{"epsilon": 1e18}, {"rho": 1e28}])
+@pytest.mark.parametrize(("heavy", "light"), [(1e6, 1), (1, 1e-7), (1e-9, 1e-9)])
+def test_a_light_query_beside_a_heavy_one_is_still_measured(example, budget, heavy, light):
+    weights = np.array([np.full(16, heavy), light * np.eye(16)[0]])  # everyone, and the 12 girls of age 0
+    result = tallyveil.matrix(given=weights, study=example.folder, out=example.out, seed=0, **budget)
+    assert pl.read_csv(result["answers"])["estimate"].to_list() == pytest.approx([100 * heavy, 12 * light], 1e-3, 0)

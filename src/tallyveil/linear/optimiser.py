@@ -53,7 +53,7 @@ def _rounded(matrix: Floats, largest: int) -> Ints:
 
 def _best_for(gram: Floats, power: int) -> Floats:
     """Values that no query tells apart are measured together."""
-    _, first, group_of = np.unique(gram.round(9), axis=0, return_index=True, return_inverse=True)
+    _, first, group_of = np.unique((gram / gram.max()).round(12), axis=0, return_index=True, return_inverse=True)
     order = np.argsort(first)
     merged = gram[np.ix_(first[order], first[order])]
     if np.allclose(merged, np.diag(merged.diagonal()), atol=1e-12 * merged.max()):

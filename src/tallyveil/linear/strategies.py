@@ -10,9 +10,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tallyveil.arrays import Floats, Ints
-from tallyveil.linear.workload import Workload, along_each, outer
+from tallyveil.linear.workload import Factor, Workload, along_each, outer
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.noise import Noise
+
+PROBES = 3
 
 
 class Part(NamedTuple):
@@ -74,10 +76,12 @@ class Product:
     def answers_all(self, workload: Workload) -> bool:
         """Whether every query is a combination of what is measured. Otherwise its estimate would be biased."""
         for axis, (matrix, covariance) in enumerate(zip(self.matrices, self._covariances, strict=True)):
-            gram = sum(term.factors[axis].gram for term in workload.terms)
-            unseen = np.eye(len(covariance)) - covariance @ (matrix.T @ (1.0 * matrix))
-            if np.trace(unseen @ gram @ unseen.T) > 1e-14 * np.trace(gram):
-                return False
+            probes = np.random.default_rng(0).normal(size=(len(covariance), PROBES))
+            unseen = probes - covariance @ (matrix.T @ (matrix @ probes))
+            for factor in (term.factors[axis] for term in workload.terms):  # each query beside its own weights
+                missed, whole = (abs(factor.times(each)).sum(axis=1) for each in (unseen, probes))
+                if (missed > 1e-7 * whole).any():
+                    return False
         return True
 
     def fit(self, noisy: list[Ints], variances: Sequence[float]) -> Floats:
@@ -182,10 +186,11 @@ def measuring(shape: Sequence[int]) -> list[Floats]:
 def effect_weights(workload: Workload) -> Floats:
     """How much of each effect's variance goes into the workload's squared error."""
 
-    def split(gram: Floats) -> Floats:
-        mean = gram.sum() / len(gram)
-        parts = np.array([mean, np.trace(gram) - mean])
-        return np.where(parts > 1e-12 * np.trace(gram), parts, 0)
+    def split(factor: Factor) -> Floats:
+        """An effect that any query needs keeps some weight, even if others' rounding errors are larger."""
+        mean, whole = factor.gram.sum() / len(factor.gram), np.trace(factor.gram)
+        is_needed = [True, factor.on_running[:, 1:-1].count_nonzero() > 0]
+        return np.asarray(np.maximum([mean, whole - mean], 1e-12 * whole) * is_needed)
 
-    each = [outer([split(factor.gram) for factor in term.factors]) for term in workload.terms]
+    each = [outer([split(factor) for factor in term.factors]) for term in workload.terms]
     return np.asarray(np.sum(each, axis=0))

@@ -132,6 +132,8 @@ def given_workload(matrix: Floats, names: pl.Series) -> Workload:
     """Over one list of cells."""
     if matrix.shape[1] > MOST_VALUES or not matrix.any():
         raise InputError(f"A given matrix must have up to {MOST_VALUES:,} columns, and a weight that is not 0.")
+    if not 1e-15 <= abs(matrix[matrix != 0]).min() <= abs(matrix).max() <= 1e15:
+        raise InputError("Each weight of a given matrix must be 0, or from 1e-15 to 1e15 in size.")
     return Workload(matrix.shape[1:], [Term("given", (Factor.of_matrix(matrix, [names]),))])
 
 
