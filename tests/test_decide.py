@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from test_learn import figures
 
 import tallyveil
+from tallyveil.planning import planner
 from tallyveil.study.study import load_study
 from tallyveil.synthetic.region import write_region
 from tallyveil.web.decide import views
@@ -193,3 +194,23 @@ def test_a_stand_in_never_opens_the_records_and_a_cap_holds(example):
     assert views.outcome(workshop, Choice(design=Design(weights=(4, 3, 3))), Job())["shares"] == ["50%", "25%", "25%"]
     with pytest.raises(tallyveil.InputError, match="above its cap"):
         views.outcome(workshop, Choice(design=Design(weights=(3, 3, 4))), Job())
+
+
+@pytest.mark.parametrize("is_still_wanted", [False, True])
+def test_planning_stops_unless_another_request_wants_it(example, monkeypatch, is_still_wanted):
+    workshop = Workshop(
+        load_study(example.unplanned().append("study.toml", "[plan]\npeople = 300\n")), None, None, False
+    )
+    first, second, simulate = Job(), Job(), planner.simulate
+
+    def cancelled_midway(*given, **options):
+        first.is_cancelled = True
+        return simulate(*given, **options)
+
+    monkeypatch.setattr(planner, "simulate", cancelled_midway)
+    if is_still_wanted:
+        workshop._wanting[None] = [second]
+        assert workshop.plan(Design(), first).settings.measure
+    else:
+        with pytest.raises(CancelledError):
+            workshop.plan(Design(), first)

@@ -1,6 +1,6 @@
 """Choosing what to measure: the error model proposes, and simulation decides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -42,23 +42,27 @@ def make_plan(
     stand_in: "Histograms | None" = None,
     *,
     pure: bool = False,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Plan:
-    """The study with `[measure]` filled in, and with the smallest budget for its targets if it has no budget."""
+    """The study with `[measure]` filled in, and with the smallest budget for its targets if it has no budget.
+
+    `advance` is called often, and may raise to stop the work.
+    """
     if not study.settings.plan.targets:
         with study.document.at("privacy"):
             Budget.declared(study.settings.privacy)
-    planner = Planner(study, stand_in, pure)
+    planner = Planner(study, stand_in, pure, advance)
     shares, errors = planner.meet_targets() if planner.to_targets else planner.spend_budget()
     return Plan(planner.study_with(shares), dict(zip(planner.goals, errors.tolist(), strict=True)))
 
 
-def planned(study: Study) -> Study:
+def planned(study: Study, advance: Callable[[int], None] = lambda _: None) -> Study:
     """The study as it is if it has a `[measure]`, and otherwise with the planner's."""
     if study.settings.measure:
         return study
     with study.document.at("privacy"):
         Budget.declared(study.settings.privacy)  # a budget found from targets is the user's to approve
-    planner = Planner(study, None, False)
+    planner = Planner(study, None, False, advance)
     return planner.study_with(planner.options()[0] if planner.is_vast else planner.spend_budget()[0])
 
 
@@ -79,7 +83,8 @@ def _guessed_people(study: Study) -> tuple[int, float]:
 
 
 class Planner:
-    def __init__(self, study: Study, stand_in: "Histograms | None", pure: bool) -> None:
+    def __init__(self, study: Study, stand_in: "Histograms | None", pure: bool, advance: Callable[[int], None]) -> None:
+        self._advance = advance
         privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
         self.goals = goals_of(study)
         self.to_targets, self.is_vast = not privacy.has_budget, study.rules.possible.sum() > VAST
@@ -160,6 +165,7 @@ class Planner:
         self._budget = replace(self._budget, amount=Fraction(f"{amount:.3g}"))
 
     def _search_of(self, study: Study) -> Search:
+        self._advance(0)
         typical = self._budget.part(Fraction(1, 3 * len(study.settings.areas.levels))).noise().variance
         models = [ErrorModel(study, self.goals, strays, typical) for strays in self._strays]
         return Search(study, self.goals, models, to_targets=self.to_targets)
@@ -173,7 +179,10 @@ class Planner:
         repeats = 1 if self.is_vast else min(8, -(-SIMULATED_AREAS // self._truth.shape[0]))
 
         def errors(study: Study) -> Floats:
-            runs = (simulate(study, self._truth, Bayes, seed) - self._truth for seed in range(repeats))
+            runs = (
+                simulate(study, self._truth, Bayes, seed, advance=self._advance) - self._truth
+                for seed in range(repeats)
+            )
             result: Floats = np.mean([mean_errors(study, gaps, self.goals) for gaps in runs], axis=0)
             return result
 

@@ -44,7 +44,7 @@ class Workshop:
         self._assessor = lru_cache(4)(self._make_assessor)
         self._counts: OrderedDict[Run, Histograms] = OrderedDict()
         self._planning, self._keeping = threading.Lock(), threading.Lock()
-        self._ahead = Job()
+        self._ahead, self._wanting = Job(), dict[int | None, list[Job]]()
         self.options(Values())  # whatever is wrong with the study is found before the page opens
 
     def options(self, values: Values) -> Options:
@@ -53,13 +53,17 @@ class Workshop:
         return Options(self.study, self.trial.request, self.trial.scorer, self._assessor(values.area), money)
 
     def plan(self, design: Design, job: Job) -> Study:
+        """Planning goes on while anyone wants its split, so that moving a slider does not start it again."""
         job.begin("Planning what to measure")
+        with self._keeping:
+            others = [each for each in self._wanting.get(design.planned_at, ()) if not each.is_cancelled]
+            self._wanting[design.planned_at] = [*{*others, job}]
+        self._ahead.is_cancelled |= job is not self._ahead
         with self._planning:
             return self._plan(design)
 
     def counts(self, runs: Sequence[Run], job: Job) -> list[Histograms]:
         """Designs share their seeds, so that a difference between two is less a matter of luck."""
-        self._ahead.is_cancelled = True
         plans = {design: self.plan(design, job) for design, _ in runs}
         missing = [design for design, seed in runs if (design, seed) not in self._counts]
         label = f"Simulating {len(missing)} releases" if missing[1:] else "Simulating a release"
@@ -104,7 +108,13 @@ class Workshop:
         return plan
 
     def _make_split(self, step: int | None) -> Study:
-        return planned(at_step(self.study, MIDDLE)) if step is None else make_plan(at_step(self.study, step)).study
+        def advance(_: int) -> None:
+            if all(job.is_cancelled for job in self._wanting[step]):
+                raise CancelledError
+
+        if step is None:
+            return planned(at_step(self.study, MIDDLE), advance)
+        return make_plan(at_step(self.study, step), advance=advance).study
 
     def _make_assessor(self, area: str | None) -> Assessor:
         return Assessor(self._layout, self._truth, area)
