@@ -163,7 +163,7 @@ def test_an_approval_caps_the_total_and_is_cited(example, tmp_path):
     assert "the &lt;board&gt; approved" in first.page.read_text()
     assert "minute 14" not in first.page.read_text() + str(first.statement)
     tallyveil.matrix("sex", study=example.folder, out=tmp_path / "second", again=True)
-    with pytest.raises(tallyveil.InputError, match=r"approved rho 1 .* bring it to rho 1\.5"):
+    with pytest.raises(tallyveil.InputError, match=r"total to rho 1\.5 .* approved on .* is rho 1 "):
         tallyveil.release(example, tmp_path / "third", again=True)
     assert tallyveil.ledger("show", example.folder)["total"]["rho"] == 1
     tallyveil.ledger("approve", example.edit("study.toml", "Two towns", "Renamed").folder, by="the board", rho=1.5)
@@ -172,5 +172,5 @@ def test_an_approval_caps_the_total_and_is_cited(example, tmp_path):
 
 def test_an_approval_of_pure_dp_does_not_cover_zcdp(example):
     tallyveil.ledger("approve", example.folder, by="the board", epsilon=100)
-    with pytest.raises(tallyveil.InputError, match="approved epsilon 100"):
+    with pytest.raises(tallyveil.InputError, match=r"is epsilon 100 .* cannot be converted"):
         tallyveil.release(example, example.out)

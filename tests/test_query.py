@@ -238,7 +238,10 @@ def test_releases_and_queries_share_the_account(example):
     [
         ({}, "one of epsilon, rho and error"),
         ({"epsilon": NAN}, "epsilon"),
-        ({"epsilon": -1}, "epsilon"),
+        ({"epsilon": -1}, "epsilon: it must be above 0"),
+        ({"epsilon": True}, "must be a number"),
+        ({"epsilon": 1, "where": {"county": "\ud800"}}, "surrogates"),
+        ({"epsilon": 1, "microaggregate": 2.5}, "whole number"),
         ({"epsilon": 1e-20}, "too small"),
         ({"rho": 1}, "cannot spend a rho"),
         ({"error": 1e-30}, "cap is epsilon 4"),
@@ -345,3 +348,51 @@ def test_the_manuals_commands_run(taxes, monkeypatch):
         assert result.exit_code == 0
     assert "sum of tax with top_rate=0.4 by county, for the curator" in result.stdout
     assert "budget office has spent epsilon = 0 of 1" in result.stdout
+
+
+def test_the_cap_holds_for_releases_too(example, tmp_path):
+    example.append("study.toml", "[queries]\ncap = 0.6\n")
+    tallyveil.query(example, rho=0.2)
+    for spend in (
+        lambda: tallyveil.release(example, example.out, again=True),
+        lambda: tallyveil.matrix("sex", study=example.folder, out=example.out, again=True),
+    ):
+        with pytest.raises(InputError, match=r"total to rho 0\.7 .* the cap under \[queries\] is rho 0\.6"):
+            spend()
+    assert len(tallyveil.ledger("show", example)["charges"]) == 1
+
+
+def test_a_cap_beside_epsilon_and_delta_is_an_epsilon(taxes):
+    edited(edited(taxes, "epsilon = 4", "epsilon = 1\ndelta = 1e-6"), "[queries]", "[queries]\ncap = 2")
+    assert tallyveil.query(taxes, menu=True).about["cap"]["epsilon"] == pytest.approx(2)
+
+
+def test_a_repeat_is_free_after_the_file_is_sorted(taxes):
+    asked = {"statistic": "sum", "formula": "tax", "epsilon": 1}
+    first = tallyveil.query(taxes, parameters={"credit": 0}, **asked)
+    pl.read_csv(taxes / "returns.csv").sort("wages").write_csv(taxes / "returns.csv")
+    edited(taxes, '"wages", "deductions"', '"deductions", "wages"')
+    second = tallyveil.query(taxes, parameters={"credit": -0.0}, **asked)
+    assert second.about["is_stored"]
+    assert second.table.equals(first.table)
+
+
+def test_a_new_title_file_and_attribute_do_not_reset_the_cap(taxes):
+    tallyveil.query(taxes, epsilon=4)
+    edited(edited(taxes, "Tax returns", "Other"), "[attributes]", '[attributes]\nyear = ["2026"]')
+    with pytest.raises(InputError, match="cap is epsilon 4"):
+        tallyveil.query(taxes, epsilon=1, records=pl.read_csv(taxes / "returns.csv").with_columns(year=2026))
+
+
+def test_a_token_is_given_even_where_old_allowances_cannot_be_added_up(taxes):
+    tallyveil.ledger("grant", taxes, analyst="early", epsilon=1)
+    pl.read_csv(taxes / "returns.csv").with_row_index("id").write_csv(taxes / "returns.csv")
+    edited(edited(taxes, "[records]", '[records]\nidentifier = "id"'), "[privacy]", "[privacy]\nmax_rows = 2")
+    result = tallyveil.ledger("grant", taxes, analyst="late", epsilon=1)
+    assert result["token"]
+    assert [each["left"] for each in result["analysts"]] == [0, 1]
+
+
+def test_what_is_left_under_a_pure_approval_is_what_a_pure_query_would_cost(taxes):
+    tallyveil.ledger("approve", edited(taxes, "epsilon = 4", "rho = 9"), by="the board", epsilon=2.5)
+    assert tallyveil.query(taxes, epsilon=0.5).about["account"]["left"] == pytest.approx(2**2 / 2)

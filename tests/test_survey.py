@@ -73,3 +73,15 @@ def test_bad_input_spends_nothing(tmp_path, monkeypatch, ledger_path, answers, o
     with pytest.raises(InputError, match=said):
         tallyveil.survey("randomize", answers, **{"column": "cheated", "out": "new.csv", **options})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_file_saved_again_in_another_order_is_still_known(example, tmp_path):
+    records = pl.read_csv(example.folder / "records.csv", infer_schema=False).with_columns(
+        ill=pl.Series(list("ynnyyn"))
+    )
+    records.write_csv(example.folder / "records.csv")
+    tallyveil.ledger("approve", example.folder, by="the board", epsilon=1.5)
+    asked = {"column": "ill", "epsilon": 1, "again": True}
+    tallyveil.survey("randomize", records.sort("ill"), out=tmp_path / "first.csv", **asked)
+    with pytest.raises(InputError, match=r"total to epsilon (2|1.99)"):
+        tallyveil.survey("randomize", records.select(records.columns[::-1]), out=tmp_path / "second.csv", **asked)

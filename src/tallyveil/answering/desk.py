@@ -35,8 +35,11 @@ class Desk:
 
     def __init__(self, menu: Menu, rows: Rows, allowances: Allowances) -> None:
         self.menu, self.allowances, self._rows = menu, allowances, rows
-        meanings = menu.study.settings.model_dump_json(include={"attributes", "recodes"}) + repr(list(rows.numbers))
-        self._digest = _digest(meanings, rows.leaves, rows.cells, rows.counts, *rows.numbers.values())
+        settings, numbers = menu.study.settings, sorted(rows.numbers)
+        columns = [rows.leaves, rows.cells, rows.counts, *(rows.numbers[name] + 0.0 for name in numbers)]
+        in_order = pl.DataFrame(columns, orient="col").sort(pl.all())  # so that sorting the file changes nothing
+        meanings = settings.model_dump_json(include={"attributes"}) + repr(numbers)
+        self._digest = _digest(meanings, *(column.to_numpy() for column in in_order))
 
     def quote(self, analyst: str = CURATOR, **question: Any) -> dict[str, Any]:
         """The cost and the error, whether the answer is stored already, and what the asker has left."""
@@ -65,8 +68,14 @@ class Desk:
 
     def _identity(self, order: Order) -> str:
         """The same for any two wordings of one measurement of the same records."""
-        formula = order.formula and (order.formula.settings.model_dump_json(exclude={"parameters"}), order.formula.grid)
-        asked = (self._digest, order.question.statistic, formula, sorted(order.parameters.items()), order.noises)
+        formula, settings = order.formula, self.menu.study.settings
+        meaning = formula and (
+            formula.settings.model_dump_json(exclude={"parameters"}),
+            formula.grid,
+            settings.model_dump_json(include={"recodes"}),
+        )
+        parameters = sorted((name, value + 0.0) for name, value in order.parameters.items())  # -0 is 0
+        asked = (self._digest, order.question.statistic, meaning, parameters, order.noises)
         return _digest(repr(asked), order.areas.of, order.cells.of)
 
 

@@ -1,7 +1,7 @@
 """What the curator has declared may be asked. Nothing here sees a record."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -28,8 +28,7 @@ class Menu:
         require_confirmed(document, study.settings)
         self.study, self.settings = study, settings
         with document.at("privacy"):
-            own = Budget.declared(study.settings.privacy)
-        self.cap = own if settings.cap is None else replace(own, amount=settings.cap)
+            self.cap = cast(Budget, Budget.cap_of(study.settings))
         self._variables = [variable.name for variable in schema.attributes + schema.recodes]
         kinds = study.settings.areas.levels + study.settings.areas.overlays
         with document.at("queries", "tables"):

@@ -2,13 +2,21 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tallyveil.errors import InputError
-from tallyveil.study.fields import Values
+from tallyveil.study.fields import Values, in_range
 from tallyveil.study.settings import Section
 
-Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+
+def _not_yes_or_no(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError("it must be a number")
+    return given
+
+
+Number = Annotated[float, BeforeValidator(_not_yes_or_no)]
+Positive = Annotated[Number, AfterValidator(in_range)]
 
 
 class Question(Section):
@@ -18,7 +26,7 @@ class Question(Section):
 
     statistic: Literal["count", "sum", "mean"] = "count"
     formula: str | None = Field(None, description="For a sum or a mean: the name of a formula on the menu.")
-    parameters: dict[str, float] = Field({}, description="Values for the formula's parameters.")
+    parameters: dict[str, Number] = Field({}, description="Values for the formula's parameters.")
     table: str = Field("total", description="Attributes and recodes joined by *.")
     area: str | None = Field(None, description="A kind of area. The default is the whole region.")
     where: dict[str, Values] = Field({}, description="The values of attributes, recodes or areas to keep.")

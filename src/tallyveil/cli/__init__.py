@@ -85,6 +85,9 @@ def main() -> None:
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+    except UnicodeEncodeError as error:
+        print(f"{error.object!a} is not UTF-8 text.", file=sys.stderr)
+        sys.exit(2)
     except OSError as error:
         print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(1)

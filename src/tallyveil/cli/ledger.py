@@ -59,7 +59,9 @@ def _print(result: dict[str, Any], as_json: bool) -> None:
         asker = "" if each["analyst"] is None else f", for {each['analyst'] or 'the curator'}"
         print(f"{each['time'][:10]}: {guarantee_in_words(each)}, {each['purpose']}{asker}")
     for each in result["analysts"]:
-        spent, allowance, left = (figure(each[name]) for name in ("spent", "allowance", "left"))
+        spent, allowance, left = (
+            "unknown" if each[name] is None else figure(each[name]) for name in ("spent", "allowance", "left")
+        )
         state = "is revoked" if each["is_revoked"] else f"can spend {left} more"
         print(f"{each['analyst']} has spent {each['unit']} = {spent} of {allowance}, and {state}.")
     untold = "no bound, as the charges protect different units" if result["charges"] else "nothing"

@@ -41,11 +41,11 @@ def query(
     as_json: JsonOption = False,
 ) -> None:
     """Ask for counts, sums or means on the study's menu, and charge the ledger."""
-    refuse_any({"Give either --sum or --mean.": sum_of and mean_of})
+    refuse_any({"Give either --sum or --mean.": None not in (sum_of, mean_of)})
     answer = tallyveil.query(
         study,
-        statistic="sum" if sum_of else "mean" if mean_of else "count",
-        formula=sum_of or mean_of,
+        statistic="sum" if sum_of is not None else "mean" if mean_of is not None else "count",
+        formula=mean_of if sum_of is None else sum_of,
         parameters=dict(pairs_in(settings)),
         table=table,
         area=area,

@@ -8,12 +8,14 @@ from tallyveil.errors import refuse_any
 from tallyveil.privacy.accounting import Budget, budget_of
 from tallyveil.privacy.allowances import Allowances
 from tallyveil.privacy.ledger import Approval, Ledger
-from tallyveil.records.identity import marks
+from tallyveil.records.identity import marks, marks_of_rows
 from tallyveil.records.read import read_records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import require_among
 from tallyveil.study.study import load_study
+
+LARGEST_SURVEY = 10_000_000
 
 
 def ledger(
@@ -46,12 +48,15 @@ def ledger(
     )
     loaded, book = load_study(study, areas), Ledger(ledger)
     cap = Menu(loaded).cap if is_for_analyst or loaded.settings.queries else None
-    own, privacy, token = marks(loaded, read_records(loaded, records)), loaded.settings.privacy, None
+    read = read_records(loaded, records)
+    own, privacy, token = marks(loaded, read), loaded.settings.privacy, None
     is_given = step == "grant" or (epsilon, rho, delta) != (None, None, None)
     unit_of_privacy = {"neighbours": privacy.neighbours, "max_rows": privacy.max_rows}
     given = budget_of(epsilon=epsilon, rho=rho, delta=delta, **unit_of_privacy) if is_given else None
     allowances = Allowances(book, own, cap) if cap else None
     if step == "approve":
+        if len(read.files) <= 1 and read.every_row.sum() <= LARGEST_SURVEY:  # so that it binds `survey` too
+            own += marks_of_rows(read.files[0] if records is None else records, list(loaded.settings.attributes))
         book.approve(own, Approval(by, note, given or Budget.declared(privacy)))
     elif step == "grant" and allowances and given:
         unit = allowances.cap.unit

@@ -19,12 +19,12 @@ from tallyveil.linear.strategies import Strategy, identity, size_of, tree
 from tallyveil.linear.workload import MOST_QUERIES, Workload, given_workload, parse_workload
 from tallyveil.pipeline.drafts import new_folder, published_whole
 from tallyveil.pipeline.layout import ANSWERS, ANSWERS_FORMAT, MATRIX, PUBLIC, SIMULATION, SIMULATION_NOTICE
+from tallyveil.pipeline.spending import charge_study
 from tallyveil.privacy.accounting import Budget, budget_of
 from tallyveil.privacy.allocation import MAX_VARIANCE
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.mechanism import with_noise
 from tallyveil.privacy.randomness import fresh_key, simulation_key
-from tallyveil.records.identity import marks
 from tallyveil.records.read import read_records
 from tallyveil.report.files import write_table
 from tallyveil.study.document import StudySource, open_document
@@ -169,6 +169,9 @@ class _Release:
             [part.noise(budget) for part in strategy.parts],
         )
         measured = sum(math.prod(map(len, part.matrices)) for part in strategy.parts)
+        names = [variable.name for variable in study.schema.attributes + study.schema.recodes]
+        if taken := sorted({"table", "estimate", "standard_error"} & {*names, area or ""}):
+            raise InputError(f'The answers have a column "{taken[0]}", so no attribute or area can be called that.')
         labels = pl.concat([term.labels() for term in workload.terms], how="diagonal")
         refuse_any(
             {
@@ -179,8 +182,6 @@ class _Release:
                 "The budget is too small to measure anything. Raise it.": any(
                     n.variance > MAX_VARIANCE for n in self._noises
                 ),
-                "No attribute or area can be called estimate or standard_error.": {"estimate", "standard_error"}
-                & {*labels.columns, area},
             }
         )
         self._labels = (
@@ -206,7 +207,7 @@ class _Release:
         )
         counts = (self._members @ records.truth).toarray().T.reshape(*self._workload.shape, -1)
         charge = Charge(uuid.uuid4().hex, f"to {folder.resolve()}", self._budget)
-        account = ledger.charge(marks(self._study, records), charge, again=again) if seed is None else None
+        account = charge_study(self._study, records, charge, ledger, again=again) if seed is None else None
         key = fresh_key() if seed is None else simulation_key(seed)
         noisy = with_noise([part.answer(counts) for part in strategy.parts], self._noises, key)
         errors = np.sqrt(np.maximum(strategy.query_variances(self._workload, variances), 0))

@@ -30,7 +30,7 @@ def query(
     menu: bool = False,
     quote: bool = False,
     microaggregate: int | None = None,
-    analyst: str = CURATOR,
+    analyst: str | None = None,
     out: str | PathLike[str] | None = None,
     areas: "TableSource | None" = None,
     records: "TableSource | None" = None,
@@ -46,6 +46,7 @@ def query(
         {
             "Ask for only one of the menu, a quote and micro-aggregation.": menu + quote + (microaggregate is not None)
             > 1,
+            "Micro-aggregation needs a whole number of records in a group.": (microaggregate or 0) % 1,
             "The menu and a quote have no table to save.": out is not None and (menu or quote),
         }
     )
@@ -58,12 +59,12 @@ def query(
     if out is not None:
         require_writable(Path(out))
     if microaggregate is None:
-        answer = open_desk(offered, records, Ledger(ledger)).ask(analyst, **question)
+        answer = open_desk(offered, records, Ledger(ledger)).ask(analyst or CURATOR, **question)
     else:
         if out is not None:
             refuse_inside_a_release(out)
         rows, _ = read_rows(offered.study, records, offered.settings.numbers, offered.settings.missing)
-        table, figures = compared(order, rows, microaggregate)
+        table, figures = compared(order, rows, int(microaggregate))
         about = {**order.quote(), **figures, "notice": COMPARISON_NOTICE}
         answer = Answer(table.with_columns(notice=pl.lit(COMPARISON_NOTICE)), about)
     if out is not None and answer.table is not None:

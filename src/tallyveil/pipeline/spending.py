@@ -15,6 +15,7 @@ from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
 from tallyveil.pipeline.layout import COUNTS
 from tallyveil.planning.planner import planned
+from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.ledger import Account, Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key
 from tallyveil.privacy.sampler import SAMPLER_VERSION
@@ -40,12 +41,18 @@ def spend(
     charge = Charge(frozen.id, f"to {folder.path.resolve()}", inputs.allocation.budget)
     try:
         with nullcontext() if resuming else nothing_spent():
-            account = ledger.charge(marks(inputs.study, inputs.records), charge, again=again)
+            account = charge_study(inputs.study, inputs.records, charge, ledger, again=again)
     except InputError:
         if not resuming:
             folder.destroy_key()
         raise
     return bytes.fromhex(frozen.key), account
+
+
+def charge_study(study: Study, records: Records, charge: Charge, ledger: Ledger, *, again: bool) -> Account:
+    with study.document.at("privacy"):
+        cap = Budget.cap_of(study.settings)
+    return ledger.charge(marks(study, records), charge, again=again, cap=cap)
 
 
 def with_plan(inputs: Inputs, folder: Folder) -> Inputs:

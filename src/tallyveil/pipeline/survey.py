@@ -19,7 +19,7 @@ from tallyveil.pipeline.layout import SIMULATION_NOTICE
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.privacy.survey import GRID, Design
-from tallyveil.records.identity import digest_of_files
+from tallyveil.records.identity import digest_of_files, marks_of_rows
 from tallyveil.report.files import require_writable, write_table
 from tallyveil.report.workbook import require_fits
 from tallyveil.study.codes import loosely
@@ -115,7 +115,7 @@ def design(
         {
             "The margin must be from 0.00001 to 1.": not 1e-5 <= margin <= 1,
             "The share must be from 0 to 1.": not 0 <= (share or 0) <= 1,
-            "There must be at least 1 person.": people is not None and people < 1,
+            "There must be from 1 person to 10 billion.": people is not None and not 1 <= people <= 10**10,
         }
     )
     share = min(max(rule.estimate(0.5), 0), 1) if share is None else share
@@ -158,8 +158,9 @@ def randomize(
     if Path(out).suffix.lower() == ".xlsx":
         require_fits(sheet.frame)
     if seed is None:
-        rows = sheet.frame.sort(pl.all()) if keep else sheet.frame  # sorted answers alone are only a count
-        marks = [f"answers:{hashlib.sha256(rows.write_csv().encode()).hexdigest()}"]
+        rows = sheet.frame.select(sorted(sheet.frame.columns))
+        rows = rows.sort(pl.all()) if keep else rows  # sorted answers alone are only a count
+        marks = [f"answers:{hashlib.sha256(rows.write_csv().encode()).hexdigest()}", *marks_of_rows(source, [column])]
         if min(answers.sum(), (~answers).sum()) >= 20:  # with fewer, two surveys could well have the same answers
             marks.append(f"answers:{hashlib.sha256(answers.tobytes()).hexdigest()}")
         marks += [f"file:{digest_of_files([Path(source)])}"] if isinstance(source, str | PathLike) else []
@@ -204,7 +205,7 @@ def estimate(
 def _check(confidence: float, ignoring: float) -> None:
     refuse_any(
         {
-            "The confidence must be above 0 and below 1.": not 0 < confidence < 1,
+            "The confidence must be above 0, and at most 0.999999.": not 0 < confidence <= 0.999999,
             "The share who ignore the rule must be from 0 to below 1.": not 0 <= ignoring < 1,
         }
     )

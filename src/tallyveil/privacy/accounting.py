@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from tallyveil.errors import InputError
 from tallyveil.privacy.noise import Noise
-from tallyveil.study.settings import PrivacySettings
+from tallyveil.study.settings import PrivacySettings, Settings
 
 DEFAULT_DELTA = Fraction(1, 10**10)
 
@@ -42,6 +42,15 @@ class Budget:
             )
         unit: Literal["epsilon", "rho"] = "epsilon" if privacy.is_pure else "rho"
         return cls(unit, amount, privacy.neighbours, privacy.delta or DEFAULT_DELTA, privacy.max_rows)
+
+    @classmethod
+    def cap_of(cls, settings: Settings) -> "Budget | None":
+        """On all that a study with a menu of queries may spend. It is written as the study's own budget is."""
+        if not settings.queries:
+            return None
+        privacy, cap = settings.privacy, settings.queries.cap
+        own = {} if cap is None or not privacy.has_budget else {"rho" if privacy.rho else "epsilon": cap}
+        return cls.declared(privacy.model_copy(update=own))
 
     @classmethod
     def of_guarantee(cls, guarantee: Mapping[str, Any]) -> "Budget":
@@ -76,6 +85,14 @@ class Budget:
         """Negative if the total is more, or is in another unit or of other neighbours."""
         is_comparable = (total.unit, total.neighbours) == (self.unit, self.neighbours)
         return self.amount - total.amount if is_comparable else Fraction(-1)
+
+    def overspent(self, total: "Budget", name: str) -> str:
+        """Why this limit refuses a charge that would make this total, or nothing if it allows it."""
+        if self.left_after(total) >= 0:
+            return ""
+        is_alike = (total.unit, total.neighbours) == (self.unit, self.neighbours)
+        why = "" if is_alike else " The one kind of guarantee cannot be converted to the other, whatever its size."
+        return f"This would bring the total to {total}, and {name} is {self}.{why}"
 
     def __str__(self) -> str:
         return f"{self.unit} {float(self.amount):.10g} ({self.neighbours} neighbours)"

@@ -4,12 +4,13 @@ import hashlib
 import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from tallyveil.errors import InputError, suggestion
-from tallyveil.privacy.accounting import Budget, compose
+from tallyveil.privacy.accounting import Budget, MixedUnitsError, compose
 from tallyveil.privacy.ledger import Charge, Ledger, approvals_in
 from tallyveil.privacy.ledger_file import Entries, transaction
 
@@ -100,32 +101,31 @@ class Allowances:
 
     def _require(self, entries: Entries, analyst: str, budget: Budget) -> None:
         for name, limit, whose in self._limits(entries, analyst):
-            total = entries.spent(budget, limit.nothing, analyst=whose)
-            if limit.left_after(total) < 0:
-                raise BudgetError(
-                    f"This query would bring the total to {total}, and {name} is {limit}. No budget was spent."
-                )
+            if why := limit.overspent(entries.spent(budget, limit.nothing, analyst=whose), name):
+                raise BudgetError(f"{why} No budget was spent.")
 
     def _standing(self, entries: Entries, analyst: str) -> dict[str, Any]:
         """In the cap's unit. `left` is under the tightest limit."""
-        left = min(
-            self._room(limit, entries.spent(self.cap.nothing, limit.nothing, analyst=whose))
-            for _, limit, whose in self._limits(entries, analyst)
-        )
+        left, spent = 0.0, None  # if the budgets protect different units
+        with suppress(MixedUnitsError):
+            spent = float(entries.spent(self.cap.nothing, analyst=analyst).amount)
+            left = min(self._room(entries, limit, whose) for _, limit, whose in self._limits(entries, analyst))
         return {
             "analyst": analyst or None,
             "unit": self.cap.unit,
             "cap": float(self.cap.amount),
             "allowance": float(_allowance(entries, analyst).budget.amount) if analyst else None,
-            "spent": float(entries.spent(self.cap.nothing, analyst=analyst).amount),
+            "spent": spent,
             "left": left,
         }
 
-    def _room(self, limit: Budget, spent: Budget) -> float:
-        """The largest query in the cap's unit that still fits. A pure epsilon costs a rho of half its square."""
-        of_one = compose([replace(self.cap, amount=Fraction(1)), limit.nothing]).amount
-        room = float(max(limit.left_after(spent), Fraction(0)) / of_one)
-        return room if limit.unit == self.cap.unit else math.sqrt(room)
+    def _room(self, entries: Entries, limit: Budget, whose: str | None) -> float:
+        """The cost of the largest query that still fits. A pure epsilon costs a rho of half its square."""
+        one = replace(self.cap, amount=Fraction(1), unit="epsilon" if limit.unit == "epsilon" else self.cap.unit)
+        left = max(limit.left_after(entries.spent(one.nothing, limit.nothing, analyst=whose)), Fraction(0))
+        room = float(left / compose([one, limit.nothing]).amount)
+        room = room if one.unit == limit.unit else math.sqrt(room)
+        return room if one.unit == self.cap.unit else room**2 / 2
 
 
 def _allowances(entries: Entries) -> dict[str, Allowance]:

@@ -80,19 +80,18 @@ class Ledger:
         with transaction(self.path, marks) as entries:
             entries.add("approvals", approval.budget, approver=approval.by, note=approval.note)
 
-    def charge(self, marks: Sequence[str], charge: Charge, *, again: bool) -> Account:
+    def charge(self, marks: Sequence[str], charge: Charge, *, again: bool, cap: Budget | None = None) -> Account:
         """Record a release's charge, once however often it is presented, and return the data set's account."""
         with transaction(self.path, marks) as entries:
             account = _account(entries)
             if any(other.id == charge.id for other in account.charges):
                 return account
-            for approval in account.approvals[-1:]:
-                total = entries.spent(charge.budget, approval.budget.nothing)
-                if approval.budget.left_after(total) < 0:
-                    raise InputError(
-                        f"On {approval.time[:10]}, {approval.by} approved {approval.budget} in all for this data set. "
-                        f"This would bring it to {total}. Lower the budget, or record a new approval."
-                    )
+            limits = [(cap, "the cap under [queries]", "raise the cap")] if cap else []
+            for each in account.approvals[-1:]:
+                limits.append((each.budget, f"what {each.by} approved on {each.time[:10]}", "record a new approval"))
+            for limit, name, cure in limits:
+                if why := limit.overspent(entries.spent(charge.budget, limit.nothing), name):
+                    raise InputError(f"{why} Lower the budget, or {cure}.")
             if account.charges and not again:
                 raise InputError(self._refusal(account.charges[-1], Account([*account.charges, charge], []).total))
             entries.add("charges", charge.budget, id=charge.id, purpose=charge.purpose)
@@ -104,8 +103,8 @@ class Ledger:
             f"({last.purpose}), says the ledger at {self.path}. This release would bring its total to "
             f"{total or 'no bound at all, as the two protect different units'}. "
             "To spend that, add --again. To experiment at no cost, use --seed. "
-            "If that release was cut short, run it again with its own folder to finish it. "
-            "If these are different people, give them their own name with [records] dataset."
+            "A `release` that was cut short is finished by running it again with its own folder. "
+            "A study of different people needs its own name, as [records] dataset."
         )
 
 

@@ -25,6 +25,7 @@ from tallyveil.study.study import Study, named_file
 @dataclass(frozen=True)
 class Records:
     truth: Histograms  # a row for each leaf
+    every_row: Histograms  # the same, with the rows beyond a person's cap too
     files: list[Path]
     notes: list[str] = field(default_factory=list)  # for the data's keeper
     dropped: pl.DataFrame | None = None  # the rows beyond a person's cap
@@ -90,6 +91,7 @@ class _Reading:
         self._source = named_file(study.document, "records", self._settings.file) if source is None else source
         self._notes: list[str] = []
         self._dropped: pl.DataFrame | None = None
+        self._beyond_cap: Histograms | None = None
         if (self._settings.identifier is None) != (study.settings.privacy.max_rows is None):
             raise InputError(
                 f"{study.document.place('privacy')}: [records] identifier and [privacy] max_rows go together. "
@@ -98,12 +100,18 @@ class _Reading:
 
     def records(self, truth: Histograms) -> Records:
         files = table_files(Path(self._source), self._role) if isinstance(self._source, str | PathLike) else []
-        return Records(truth, files, self._notes, self._dropped)
+        every_row = truth if self._beyond_cap is None else truth + self._beyond_cap
+        return Records(truth, every_row, files, self._notes, self._dropped)
 
     def batches(self, *further: str) -> Iterator[Batch]:
         identifier, most = self._settings.identifier, self._study.settings.privacy.max_rows
         if identifier and most:
             batches, self._dropped = capped(list(self._all_rows(identifier, *further)), identifier, most)
+            leaves, cells, kept = map(
+                np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True)
+            )
+            shape, is_dropped = (self._study.tree.leaves, self._study.schema.size), kept == 0
+            self._beyond_cap = histograms(leaves[is_dropped], cells[is_dropped], 1 + kept[is_dropped], shape)
             if len(self._dropped):
                 self._notes.append(f"Rows dropped, as no {identifier} may have over {most}: {len(self._dropped):,}.")
             yield from batches

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from typing import Annotated, Any
+from numbers import Integral
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -17,6 +18,7 @@ from pydantic_core import PydanticCustomError
 from tallyveil.errors import suggestion
 
 MAX_CELLS = 20_000_000
+N = TypeVar("N", Fraction, float)
 
 
 def _fraction(given: object) -> Fraction:
@@ -27,6 +29,14 @@ def _fraction(given: object) -> Fraction:
         raise ValueError(f'{given!r} is not a number or a fraction such as "1/3"') from None
     if amount < 0:
         raise ValueError("it cannot be negative")
+    if max(amount.numerator, amount.denominator) > 10**306:
+        raise ValueError("it has too many digits")
+    return amount
+
+
+def in_range(amount: N, what: str = "it") -> N:
+    if not 1e-30 <= float(amount) <= 1e30:
+        raise ValueError(f"{what} must be above 0 (from 1e-30 to 1e30)")
     return amount
 
 
@@ -38,9 +48,12 @@ def _plainly(amount: Fraction) -> int | float | str:
 
 
 def _value(given: object) -> str | int:
-    if isinstance(given, bool) or not isinstance(given, str | int):
+    if isinstance(given, bool) or not isinstance(given, str | Integral):
         raise ValueError(f"{given!r} is neither text nor a whole number. Put it in quotes")
-    if isinstance(given, str) and (not given or given != given.strip()):
+    if not isinstance(given, str):
+        return int(given)
+    given.encode()  # JSON can hold half a character, and this refuses it
+    if not given or given != given.strip():
         raise ValueError(f'"{given}" is blank, or starts or ends with a space')
     return given
 

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -11,10 +12,22 @@ from pydantic import (
     model_validator,
 )
 
-from tallyveil.study.fields import Amount, KnownKeys, Multiple, Number, Value, Values, Where, as_list, spelled_out
+from tallyveil.study.fields import (
+    Amount,
+    KnownKeys,
+    Multiple,
+    Number,
+    Value,
+    Values,
+    Where,
+    as_list,
+    in_range,
+    spelled_out,
+)
 
 STUDY_FORMAT = 1
 WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # in a column's name
+MISSING = r"(?i)\b(unknown|missing|refused|n/a|(not|don't|do not) (known?|stated|given|recorded|reported|applicable))\b"
 NO_WEIGHTS = (
     "Survey weights cannot be used. A weighted person moves a count by their weight, and weights are fitted to other "
     "people's answers, so the noise would hide nobody. Release unweighted counts"
@@ -72,12 +85,15 @@ class ColumnSettings(Section):
     heading: str | None = Field(default=None, min_length=1)
     codes: dict[str, Value] = {}
     edges: list[Number] = []
+    most: Number | None = None
     other: Value | None = None
 
     @model_validator(mode="after")
     def _rising(self) -> Self:
         if self.edges != sorted(set(self.edges)):
             raise ValueError("edges must rise")
+        if self.most is not None and (not self.edges or self.most < self.edges[-1]):
+            raise ValueError("most goes with edges, and ends the last bin")
         return self
 
 
@@ -131,8 +147,8 @@ class PrivacySettings(Section):
     def _one_budget(self) -> Self:
         if self.rho is not None and self.epsilon is not None:
             raise ValueError("give either rho or epsilon")
-        if self.has_budget and not 1e-30 <= (self.rho or self.epsilon or 0) <= 1e30:
-            raise ValueError("the budget must be above 0 (from 1e-30 to 1e30)")
+        if self.has_budget:
+            in_range(float(self.rho or self.epsilon or 0), "the budget")
         if self.delta is not None and not 1e-300 <= self.delta < 1:
             raise ValueError("delta must be above 0 and below 1. For pure DP, give epsilon alone")
         return self
@@ -258,7 +274,7 @@ class FormulaSettings(ParameterSettings):
 
 
 class QuerySettings(Section):
-    cap: Amount | None = None
+    cap: Annotated[Amount, AfterValidator(in_range)] | None = None
     tables: list[str] = []
     areas: list[str] = []
     numbers: list[str] = []
