@@ -108,8 +108,9 @@ def example(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def ledger_path(tmp_path, monkeypatch):
-    """No test may touch the user's own ledger."""
+def ledger_path(tmp_path, tmp_path_factory, monkeypatch):
+    """No test may touch the user's own ledger or cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     path = tmp_path / "ledger.sqlite"
     monkeypatch.setenv("TALLYVEIL_LEDGER", str(path))
     return path

@@ -2,18 +2,20 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
+from tallyveil.pipeline.kept_replicates import KeptReplicates
 from tallyveil.pipeline.layout import UNCERTAINTY
 from tallyveil.pipeline.released import released_counts
 from tallyveil.planning.intervals import intervals
-from tallyveil.planning.replicates import replicate_count, replicates
+from tallyveil.planning.replicates import replicate, replicate_count
 from tallyveil.progress import progress_bar
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
@@ -65,8 +67,16 @@ class Uncertain:
             raise InputError("There are no intervals or chances for a release that was imported, or bound to another.")
         stored = json.loads((self.folder / UNCERTAINTY).read_bytes())["spreads"]
         spreads = [{int(depth): np.array(values) for depth, values in task.items()} for task in stored]
-        with progress_bar("Simulating errors", replicate_count(self._counts), self.progress) as advance:
-            return replicates(self.study, self._counts, self.statement["estimator"], spreads, advance)
+        count, kept = replicate_count(self._counts), KeptReplicates(self.folder, is_public=not self.statement["notice"])
+        make = partial(replicate, self.study, self._counts, self.statement["estimator"], spreads)
+
+        def pair(number: int) -> tuple[Histograms, Histograms]:
+            found = kept.load(number) or kept.saved(number, make(number))
+            advance(1)
+            return found
+
+        with progress_bar("Simulating errors", count, self.progress) as advance:
+            return in_threads(pair, range(count))
 
     @staticmethod
     def _require_room(members: Histograms, cells: Histograms, times: int) -> None:

@@ -5,11 +5,10 @@ draw from the posterior, under the prior that was fitted to the real measurement
 released again with new noise, and the difference is one *replicate* of the release's error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from tallyveil.arrays import Histograms
-from tallyveil.cores import in_threads
 from tallyveil.estimate.bayes import PosteriorDraw
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.estimate.tasks import Spreads
@@ -25,15 +24,9 @@ def replicate_count(counts: Histograms) -> int:
     return max(FEWEST, min(MOST, CELLS_AT_MOST // (counts.nnz + counts.shape[1] // 10 + 1)))
 
 
-def replicates(
-    study: Study, counts: Histograms, estimator: str, spreads: Sequence[Spreads], advance: Callable[[int], None]
-) -> list[tuple[Histograms, Histograms]]:
-    """Pairs of a plausible population and its release, which are the same every time."""
-
-    def replicate(number: int) -> tuple[Histograms, Histograms]:
-        population = simulate(study, counts, partial(PosteriorDraw, seed=number), 2 * number, spreads)
-        release = simulate(study, population, ESTIMATORS[estimator], 2 * number + 1, spreads)
-        advance(1)
-        return population, release
-
-    return in_threads(replicate, range(replicate_count(counts)))
+def replicate(
+    study: Study, counts: Histograms, estimator: str, spreads: Sequence[Spreads], number: int
+) -> tuple[Histograms, Histograms]:
+    """A plausible population and its release, which are the same every time."""
+    population = simulate(study, counts, partial(PosteriorDraw, seed=number), 2 * number, spreads)
+    return population, simulate(study, population, ESTIMATORS[estimator], 2 * number + 1, spreads)
