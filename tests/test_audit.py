@@ -340,3 +340,12 @@ def test_the_preset_keeps_the_34_tables(reference_data, tmp_path):
     cells = pl.read_parquet(tmp_path / "sf1" / "tables.parquet")
     blocks = tallyveil.audit(tmp_path / "sf1", preset="sf1-blocks", solutions=0).figures
     assert blocks["cells"] == len(cells.filter(level="block"))
+
+
+def test_a_labelled_table_from_tabulate_can_be_audited(example, tmp_path):
+    example.without_noise().append("study.toml", '[recodes.band]\nof = "age"\nstarts = [0, 2]\n')
+    example.append("study.toml", '[roles]\nnames = { block = "remark" }\n')
+    tallyveil.release(example, example.out)
+    tallyveil.tabulate(example.out, "band", "block", labels=True, out=tmp_path / "table.xlsx")
+    result = tallyveil.audit(tmp_path / "table.xlsx", study=example.folder)
+    assert result.reconstruction.filter(pl.col("age") < 2)["count"].sum() == 16

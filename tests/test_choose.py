@@ -210,3 +210,11 @@ def test_with_a_stand_in_the_records_are_never_opened(example, tmp_path):
         example.folder, tmp_path / "c", methods="swap", epsilons=[], stand_in=tmp_path / "public.csv"
     )
     assert "Confidential" not in (example.out / "brief.html").read_text() + compared.report.read_text()
+
+
+def test_the_file_of_districts_is_checked_and_never_replaced(tmp_path):
+    DISTRICTS.write_csv(tmp_path / "districts.csv")
+    with pytest.raises(tallyveil.InputError, match="is an input"):
+        funding(districts=tmp_path / "districts.csv", out=tmp_path / "districts.csv")
+    with pytest.raises(tallyveil.InputError, match="more eligible children than children"):
+        funding(districts=DISTRICTS.with_columns(eligible=pl.col("children") + 1))

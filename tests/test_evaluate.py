@@ -50,7 +50,7 @@ def test_the_figures_for_counts_from_elsewhere(example, moved):
         "children but no adult in households": 1,
         "an impossible record": 0,
         "a broken bound": 1,
-        'a wrong exact "total"': 0,
+        'an inexact "total"': 0,
     }
     assert "It shows a broken bound in 1 of the block areas, where the truth has 0." in result.summary["counts"]
 

@@ -1,9 +1,5 @@
 """A register as a health department keeps it: several rows a patient, its own columns, and an uneven hierarchy."""
 
-import json
-import tomllib
-from fractions import Fraction
-
 import polars as pl
 import pytest
 
@@ -66,7 +62,8 @@ def test_headings_bins_codes_and_everything_else():
         (BINNED, "01", "old", "No Years in the records is one that the study declares"),
         ({**BINNED, "ward": {"other": "none"}}, "1", "5", 'The list has "01"'),
         ({**BINNED, "ward": {"other": "elsewhere"}}, "01", "5", 'add a row for "elsewhere"'),
-        ({"age": {"heading": "Years", "edges": [1, 18, 65]}}, "01", "0", "below the first of the edges"),
+        ({"age": {"heading": "Years", "edges": [1, 18], "codes": {"?": "unknown"}}}, "01", "0", "below the first"),
+        ({"age": {"heading": "Years", "edges": [0, 18, 65], "other": "unknown"}}, "01", "70", "must name their bins"),
         ({"age": {"heading": "Years", "edges": [0, 18]}}, "01", "5", "must name their bins"),
         ({"age": {"heading": "Years", "edges": [18, 0]}}, "01", "5", "edges must rise"),
         ({"age": {"other": "unknwon"}}, "01", "5", 'Did you mean "unknown"'),
@@ -201,68 +198,18 @@ def test_a_family_too_large_for_memory_is_refused_before_spending(example, monke
     assert not ledger_path.exists()
 
 
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "wards.csv").write_text(
-        "Wards, 2026\n\nname;ward;county;people\nAsh;01;N;9\nBay;02;N;7\nCol;03;S;8\nDee;04;S;6\n"
-    )
-    (tmp_path / "book.csv").write_text('attribute,value,label\nsex,1,"fe""male"\nsex,2,male\nage,0 to 99,\n')
-    (tmp_path / "cases.csv").write_text(
-        "ward,sex,age,germ\n01,1,5,Flu\n02,2,70,flu\n02,2,71,Flu\n03,1,30,rare\n04,1,8,\n"
-    )
-    return {"areas": "wards.csv", "codebook": "book.csv", "records": "cases.csv"}
+def test_errors_are_measured_from_every_row(tmp_path):
+    settings, records = capped(1), pl.DataFrame({"id": [1, 1, 1, 1, 2], "ward": "01", "age": "adult"})
+    given = {"areas": AREAS, "records": records}
+    tallyveil.protect(settings, tmp_path / "rounded", method="round", **given)
+    result = tallyveil.evaluate(settings, tmp_path / "rounded", simulate="bayes", **given)
+    errors = result.metrics.filter(topic="totals", area="ward", size="populated", metric="mae")
+    assert dict(errors.select("method", "value").rows()) == {"round": 0, "bayes": 3}
+    assert ["inexact" in " ".join(result.summary[name]) for name in ("round", "bayes")] == [False, True]
 
 
-def test_a_draft_from_public_files_opens_no_records_and_is_ready_once_chosen(files, tmp_path):
-    result = tallyveil.init("early", **files | {"records": "not yet.csv"})
-    assert (result["levels"], result["unconfirmed"]) == (["county", "ward"], ["privacy.budget", "privacy.unit"])
-    tallyveil.init("ready", **files, rho=0.1, unit="person", headings={"ward": "ward"})
-    assert tallyveil.check("ready")["cells"] == 200
-    settings = load_study("ready").settings
-    assert (settings.attributes["sex"], settings.privacy.rho) == (['fe"male', "male"], Fraction(1, 10))
-    assert settings.roles.names == {"ward": "name"}
-    with pytest.raises(InputError, match="already exists"):
-        tallyveil.init("ready", **files)
-
-
-def test_values_from_the_records_block_every_output_until_they_are_declared_public(files, tmp_path, ledger_path):
-    tallyveil.init(**files, from_records="germ", epsilon=1, unit="person")
-    draft = (tmp_path / "study.toml").read_text()
-    assert tomllib.loads(draft)["attributes"]["germ"] == ["Flu", "rare", "unknown"]
-    assert (tmp_path / "study.toml").stat().st_mode & 0o777 == 0o600
-    (tmp_path / "study.toml").write_text(draft + "[queries]\n")
-    for spend in (
-        lambda: tallyveil.release(".", "out"),
-        lambda: tallyveil.matrix("germ", study=".", out="out"),
-        lambda: tallyveil.protect(".", "out", method="round"),
-        lambda: tallyveil.query(".", epsilon=1),
-    ):
-        with pytest.raises(InputError, match=r"unconfirmed: attributes\.germ"):
-            spend()
-    assert not ledger_path.exists()
-    (tmp_path / "study.toml").write_text(draft.replace('"attributes.germ"', ""))
-    assert tallyveil.check(".")["people"] == 5
-
-
-def test_the_acs_excerpts_are_read_from_their_own_dictionary(reference_data, tmp_path):
-    folder = reference_data / "data" / "acs"
-    pumas = json.loads((folder / "data_dictionary.json").read_text())["PUMA"]["values"]
-    pl.DataFrame({"state": [code[:2] for code in pumas], "PUMA": list(pumas)}).write_excel(tmp_path / "pumas.xlsx")
-    given = {
-        "areas": tmp_path / "pumas.xlsx",
-        "codebook": folder / "data_dictionary.json",
-        "records": folder / "ma2019.csv.gz",
-    }
-    with pytest.raises(InputError, match="Survey weights"):
-        tallyveil.init(tmp_path, attributes="SEX,PWGTP", **given)
-    tallyveil.init(
-        tmp_path, attributes="SEX,NOC,PINCP", edges={"PINCP": [-9000, 1, 50_000]}, rho=1, unit="person", **given
-    )
-    loaded, raw = load_study(tmp_path), pl.read_csv(given["records"], infer_schema=False)
-    people = loaded.as_frame(read_records(loaded).truth)
-    assert (
-        people.filter(PINCP="50000 and over")["count"].sum() == (raw["PINCP"].cast(float, strict=False) >= 50_000).sum()
-    )
-    assert people.filter(NOC="No own children")["count"].sum() == (raw["NOC"] == "0").sum()
-    assert "unweighted" in tallyveil.check(tmp_path)["notes"][0]
+def test_sorting_and_renaming_do_not_hide_people_with_several_rows_from_the_ledger(tmp_path):
+    records = pl.DataFrame({"id": [1, 1, 2, 2], "ward": ["01", "02", "01", "S1"], "age": ["adult", "child"] * 2})
+    tallyveil.release(capped(1), tmp_path / "first", areas=AREAS, records=records)
+    with pytest.raises(InputError, match="already released"):
+        tallyveil.release(capped(1) | {"title": "New"}, tmp_path / "second", areas=AREAS, records=records.reverse())

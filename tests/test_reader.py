@@ -1,5 +1,6 @@
 import gzip
 import io
+from datetime import date
 
 import pandas as pd
 import polars as pl
@@ -119,3 +120,38 @@ def test_values_that_differ_only_in_case_are_not_guessed(example):
     example.edit("study.toml", '"female", "male"', '"female", "male", "MALE"').edit("records.csv", "2,male", "2,Male")
     with pytest.raises(tallyveil.InputError, match='sex is "Male"'):
         people(example)
+
+
+@pytest.mark.parametrize(
+    "second", [CLEAN.tail(3).rename({"sex": "gender"}), CLEAN.tail(3).rename(lambda name: name[::-1]).with_columns(x=1)]
+)
+def test_a_second_sheet_is_known_by_its_values(example, tmp_path, second):
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        CLEAN.write_excel(book, "First")
+        second.write_excel(book, "Second")
+    with pytest.raises(tallyveil.InputError, match='the sheet "Second" seems to hold more'):
+        people(example, tmp_path / "r.xlsx")
+
+
+def test_notes_and_lists_of_codes_may_have_their_own_sheets(example, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
+        pl.DataFrame({name: ["see", "the manual"] for name in "abcde"}).write_excel(book, "Notes")
+        CLEAN.write_excel(book, "Cases")
+        CLEAN.select("block", name=pl.lit("High Street")).write_excel(book, "Blocks")
+        book.add_worksheet("Empty")
+    assert people(example, tmp_path / "r.xlsx").equals(people(example))
+
+
+def test_columns_that_are_not_used_may_hold_anything(example):
+    frame = pd.read_csv(io.StringIO(RECORDS), dtype=str).assign(scan=b"\xff", stay=pd.Timedelta(days=2))
+    assert people(example, pd.concat([frame, frame["stay"]], axis=1)).equals(people(example))
+    assert people(example, CLEAN.with_columns(stay=pl.duration(days=2))).equals(people(example))
+
+
+def test_a_date_cell_and_a_formula_kept_as_text_match_their_values(example, tmp_path):
+    days, clean = {"female": date(2024, 1, 1), "male": date(2024, 1, 2)}, people(example)
+    example.edit("study.toml", '"female", "male"', '"2024-01-01", "2024-01-02"').edit("study.toml", "house", "=A")
+    records = CLEAN.with_columns(pl.col("sex").replace_strict(days), pl.col("home").replace("house", "'=A"))
+    records.write_excel(tmp_path / "r.xlsx")
+    relabelled = pl.col("sex").replace_strict(days).cast(pl.String), pl.col("home").replace("house", "=A")
+    assert people(example, tmp_path / "r.xlsx").equals(clean.with_columns(relabelled))

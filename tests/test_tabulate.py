@@ -3,8 +3,10 @@ import shutil
 import fastexcel
 import polars as pl
 import pytest
+from platformdirs import user_cache_path
 
 import tallyveil
+from tallyveil.pipeline import uncertainty
 
 
 @pytest.fixture
@@ -133,3 +135,26 @@ def test_one_workbook_has_every_published_table_with_intervals_and_the_methods(e
         .filter(table="stage*sex", area="block")["sheet"]
         .item()
     )
+
+
+def test_an_earlier_table_is_replaced_but_an_input_never(example, tmp_path):
+    tallyveil.release(example, example.out, seed=1)
+    (own := tmp_path / "own.csv").write_text("block,area\n011,A\n")
+    for _ in range(2):
+        tallyveil.tabulate(example.out, areas=own, out=example.folder / "table.csv")
+    for name in (own, example.folder / "records.csv", example.folder / "areas.csv"):
+        with pytest.raises(tallyveil.InputError, match="is an input"):
+            tallyveil.tabulate(example.out, areas=own, out=name)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_replicates_are_made_once_and_those_of_a_simulation_stay_private(example, monkeypatch, seed):
+    tallyveil.release(example, example.out, seed=seed)
+    first = tallyveil.tabulate(example.out, "sex", "block", interval=0.9)
+    kept = [sorted(home.rglob("*.npz")) for home in (user_cache_path("tallyveil"), example.out / "private")]
+    assert [len(each) for each in kept] == ([0, 40] if seed else [40, 0])
+    kept[bool(seed)][0].write_bytes(b"cut sh")
+    made, replicate = [], uncertainty.replicate
+    monkeypatch.setattr(uncertainty, "replicate", lambda *given: made.append(given[-1]) or replicate(*given))
+    assert tallyveil.tabulate(example.out, "sex", "block", interval=0.9).equals(first)
+    assert made == [0]

@@ -165,7 +165,7 @@ class Assessor:
                     faults["a broken bound"] = len(
                         np.unique(np.concatenate([b.broken_in(cells) for b in study.rules.bounds]))
                     )
-                for rule in study.rules.exact:
+                for rule in () if counts.is_fit else study.rules.exact:
                     gaps = tabulated(study, cells - self.truth.leaves, rule).counts
                     missed = np.count_nonzero(abs(gaps).sum(axis=1))
                     yield Figure(
@@ -173,7 +173,7 @@ class Assessor:
                         side,
                         int(missed),
                         study.tree.levels[rule.depth],
-                        group=f'a wrong exact "{rule.table.name}"',
+                        group=f'an inexact "{rule.table.name}"',
                     )
             yield from (Figure("faults", side, count, finest, group=name) for name, count in faults.items())
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ class Counts:
     schema: Schema
     leaves: Histograms
     _tables: dict[str, "Histograms | None"] = field(default_factory=dict)
+    is_fit: ClassVar[bool] = False  # to published tables, so that its own sums were never shown
 
     def table(self, table: Table) -> "Histograms | None":
         if table.name not in self._tables:

@@ -31,7 +31,8 @@ class Job(NamedTuple):
     seed: int
 
 
-def simulated(assessor: Assessor, jobs: Sequence[Job], progress: bool) -> list[Assessed]:
+def simulated(assessor: Assessor, kept: Histograms, jobs: Sequence[Job], progress: bool) -> list[Assessed]:
+    """Releases of the rows that are `kept` under any cap."""
     study, methods = assessor.study, {job.method for job in jobs}
     plans = dict.fromkeys(methods, study)
     if not study.settings.measure:
@@ -43,7 +44,7 @@ def simulated(assessor: Assessor, jobs: Sequence[Job], progress: bool) -> list[A
 
     def run(job: Job) -> Assessed:
         plan = plans[job.method] if job.epsilon is None else at_epsilon(plans[job.method], job.epsilon)
-        counts = simulated_counts(plan, study, assessor.truth.leaves, job.method, job.seed)
+        counts = simulated_counts(plan, study, kept, job.method, job.seed)
         advance(1)
         return assessor.assess(Counts(study.schema, counts))
 

@@ -7,6 +7,7 @@ import polars as pl
 from tallyveil.assess.assessor import Assessor, Figure
 from tallyveil.assess.series import Method
 from tallyveil.report.parts import rounded
+from tallyveil.study.tree import IMPLIED_ROOT
 
 KEYS = ["method", "epsilon", "topic", "area", "table", "size", "group", "metric"]
 
@@ -70,7 +71,9 @@ def _at_one_budget(assessor: Assessor, figures: pl.DataFrame) -> list[str]:
     for area, fault, true, released in (
         faults.select("area", "group", "true", "released").drop_nulls().rows() if "released" in faults else ()
     ):
-        if released > true:
+        if released > true and area == IMPLIED_ROOT:
+            sentences.append(f"It shows {fault} for the whole region.")
+        elif released > true:
             sentences.append(
                 f"It shows {fault} in {rounded(released)} of the {area} areas, where the truth has {rounded(true)}."
             )

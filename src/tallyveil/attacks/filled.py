@@ -30,6 +30,7 @@ class ShownCounts(Counts):
 
     study: Study
     published: Published
+    is_fit = True
 
     def table(self, table: Table) -> "Histograms | None":
         covered = {attribute.axis for attribute in classes_of(self.published).covered}

@@ -51,6 +51,7 @@ def read_districts(source: TableSource, by_state: "TableSource | None", year: in
             notes.append(f"The file of spending lacks {missing}. Districts left out for that: {(~is_known).sum():,}.")
         sheet, spending = sheet.filter(is_known), np.array([rates[state] for state in states.filter(is_known)])
     eligible, children = (sheet.whole_numbers(names[name]).astype(float) for name in ("eligible", "children"))
+    sheet.refuse(eligible > children, lambda _: "there are more eligible children than children.")
     if not children.any() or not eligible.any():
         raise InputError(f"{sheet.name} counts no eligible children.")
     return Districts(

@@ -21,7 +21,7 @@ from tallyveil.attacks.variability import variability as measure_variability
 from tallyveil.errors import InputError, refuse_any
 from tallyveil.pipeline.compared import read_compared
 from tallyveil.pipeline.private import private_folder
-from tallyveil.pipeline.protected import in_declared_order, is_tables, protection_of, read_tables_of
+from tallyveil.pipeline.protected import in_declared_order, is_tables, protection_of, read_tables_of, with_every_row
 from tallyveil.pipeline.released import is_release
 from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_labelled, read_records
@@ -85,6 +85,8 @@ def attack(
     with private_folder(out) as folder:
         with progress_bar("Publishing", None, progress):
             loaded = in_declared_order(load_study(study, areas))
+            if release is not None and not is_release(release) and is_tables(release):
+                loaded = with_every_row(loaded)
             truth = read_truth(loaded, records)
             published, about = _published(loaded, truth, release, listed(tables), listed(levels))
             attacker = attacker_for(loaded, detail := detail_of(published), tolerance)

@@ -17,7 +17,7 @@ from tallyveil.economics.learning import given_away, learning
 from tallyveil.economics.welfare import IDENTITY_THEFT, Group, Society, decision, society_of
 from tallyveil.errors import InputError, refuse_any, require_positive
 from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, budget_of
-from tallyveil.report.files import write_table
+from tallyveil.report.files import refuse_replacing, write_table
 from tallyveil.study.document import StudySource, open_document
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import require_among
@@ -118,6 +118,8 @@ def funding(
         }
     )
     count, children, squares = DISTRICTS, float(CHILDREN), float(DISTRICTS * MEAN_SQUARED_SPENDING)
+    if out is not None:
+        refuse_replacing(Path(out), districts, spending)
     if districts is not None:
         read = read_districts(districts, spending, year)
         rates = (

@@ -30,7 +30,7 @@ from tallyveil.study.study import Study, load_study
 SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
 REPORT, METRICS = "accuracy.html", "metrics.csv"
 MOST_METHODS = 7
-ONLY_KEPT = "The truth here is the rows that the cap keeps. What it drops is an undercount on top of these errors."
+EVERY_ROW = "The truth here is every row. So the errors of a release include the rows that its cap dropped."
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def evaluate(
     with progress_bar("Comparing", None, progress):
         loaded = load_study(study, areas)
         read = read_records(loaded, records)
-        assessor = Assessor(loaded, read.truth, area)
+        assessor = Assessor(loaded, read.every_row, area)
         compared = [read_compared(loaded, source, name) for name, source in named]
         beside = _homes(loaded, homes_study, homes) if homes_study else [None] * len(compared)
         found: dict[tuple[str, float | None], list[Assessed]] = {}
@@ -86,7 +86,7 @@ def evaluate(
         )
     if simulate:
         jobs = [Job(*job) for job in product(simulate, list[float | None](budgets) or [None], range(runs))]
-        for (name, epsilon, _), assessed in zip(jobs, simulated(assessor, jobs, progress), strict=True):
+        for (name, epsilon, _), assessed in zip(jobs, simulated(assessor, read.truth, jobs, progress), strict=True):
             found.setdefault((labels[name], epsilon), []).append(assessed)
     with progress_bar("Drawing", None, progress):
         methods = [Method(name, epsilon, own) for (name, epsilon), own in found.items()]
@@ -99,7 +99,7 @@ def evaluate(
             [
                 *notes,
                 *read.notes,
-                *[ONLY_KEPT] * (read.dropped is not None),
+                *[EVERY_ROW] * (read.dropped is not None and len(read.dropped) > 0),
                 *simulation_notes(loaded, simulate, budgets),
             ],
         )

@@ -1,7 +1,6 @@
 """A commented draft of a study."""
 
 import os
-import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -11,24 +10,23 @@ from typing import Any
 from tallyveil.errors import refuse_any, writing
 from tallyveil.pipeline.drafts import draft_from_template
 from tallyveil.records.values import values_in
-from tallyveil.study.codebook import WHOLE, Entry, read_codebook
+from tallyveil.study.codebook import read_codebook
 from tallyveil.study.document import Document
+from tallyveil.study.drafting import drafted
 from tallyveil.study.levels import guess_levels
+from tallyveil.study.reader import TableSource, read_table
 from tallyveil.study.references import listed, require_among
-from tallyveil.study.schema import bin_labels
-from tallyveil.study.settings import NO_WEIGHTS, WEIGHT
 from tallyveil.study.study import load_document
 
-MOST_NUMBERS, UNKNOWN = 1000, "unknown"
 File = str | PathLike[str]
 
 
 def init(
     out: File = ".",
     *,
-    areas: File,
-    records: File | None = None,
-    codebook: File | None = None,
+    areas: TableSource,
+    records: "TableSource | None" = None,
+    codebook: "TableSource | None" = None,
     attributes: str | Sequence[str] = (),
     from_records: str | Sequence[str] = (),
     levels: str | Sequence[str] = (),
@@ -66,21 +64,30 @@ def init(
         entries |= {name: found[headings.get(name, name)] for name in taken}
     for name in (*edges, *headings):
         require_among(name, [*entries, chosen[-1]], "an attribute or the finest level")
-    declared = {name: _declared(name, *entry, edges.get(name)) for name, entry in entries.items()}
+    declared = {
+        name: drafted(name, entry, edges.get(name), has_blanks=has_blanks, is_public=name not in taken)
+        for name, (entry, has_blanks) in entries.items()
+    }
     columns = {name: {"heading": heading} for name, heading in headings.items()}
-    columns |= {name: {**columns.get(name, {}), **rule} for name, (_, rule) in declared.items() if rule}
+    columns |= {name: {**columns.get(name, {}), **own.column} for name, own in declared.items() if own.column}
     unconfirmed = [f"attributes.{name}" for name in taken]
+    unconfirmed += [f"columns.{name}" for name, own in declared.items() if own.doubts and name not in taken]
     unconfirmed += ["privacy.budget"] * ((epsilon, rho) == (None, None)) + ["privacy.unit"] * (unit is None)
     content = {
-        "title": title or Path(records or out).resolve().name.partition(".")[0],
+        "title": title,
+        # Unlike a title, this is not published, so it may be a file's name.
+        "dataset": title
+        or Path(records if isinstance(records, str | PathLike) else out).resolve().name.partition(".")[0],
         "unconfirmed": unconfirmed,
         "taken": taken,
         "areas": _relative(areas, path),
-        "records": records and _relative(records, path),
+        "records": _relative(records, path),
+        "uneven": any(column.has_nulls() for column in read_table(areas, chosen, "areas").frame),
         "levels": chosen,
         "names": names,
         "spare": spare,
-        "attributes": {name: values for name, (values, _) in declared.items()},
+        "attributes": {name: own.values for name, own in declared.items()},
+        "doubts": {name: own.doubts for name, own in declared.items()},
         "columns": columns,
         "privacy": {"epsilon": epsilon, "rho": rho, "unit": unit, "max_rows": max_rows},
         "identifier": identifier,
@@ -94,36 +101,8 @@ def init(
     return {"study": str(path), **shape, "unconfirmed": unconfirmed}
 
 
-def _declared(name: str, entry: Entry, has_blanks: bool, edges: Sequence[float] | None) -> tuple[Any, dict[str, Any]]:
-    """An attribute's values, and how to read its column."""
-    span, labels = entry.span, entry.labels
-    is_short = not span or (span[0] % 1 == span[1] % 1 == 0 and span[1] - span[0] < MOST_NUMBERS)
-    refuse_any(
-        {
-            f"{name} looks like a weight. {NO_WEIGHTS}, and choose --attributes.": re.search(WEIGHT, name)
-            and not edges
-            and not is_short,
-            f"{name} has too many numbers to list. Bin it with --edges, or choose --attributes.": not edges
-            and not is_short,
-            f"{name} has no values in the codebook. Choose --attributes.": not (span or labels or edges),
-        }
-    )
-    if edges and not span:  # the numbers were few enough to be listed
-        labels = {code: label for code, label in labels.items() if not isinstance(label, int)}
-    numbers = [] if edges or not span else list(range(int(span[0]), int(span[1]) + 1))
-    ordered = {**{str(number): number for number in numbers}, **labels}
-    if numbers:
-        ordered = dict(
-            sorted(ordered.items(), key=lambda item: (0, int(item[0])) if re.fullmatch(WHOLE, item[0]) else (1, 0))
-        )
-    values = list(dict.fromkeys([*bin_labels(edges or ()), *ordered.values()]))
-    other = next((value for value in values if str(value).casefold() == UNKNOWN), UNKNOWN) if has_blanks else None
-    if other is not None and other not in values:
-        values.append(other)
-    codes = {code: label for code, label in labels.items() if edges or code != str(label)}
-    rule = {key: own for key, own in {"edges": list(edges or ()), "codes": codes, "other": other}.items() if own}
-    return {"from": numbers[0], "to": numbers[-1]} if values == numbers and not labels else values, rule
-
-
-def _relative(file: File, study: Path) -> str:
+def _relative(file: "TableSource | None", study: Path) -> str | None:
+    """A data frame has no place in the draft, and must be passed to each function again."""
+    if not isinstance(file, str | PathLike):
+        return None
     return Path(os.path.relpath(Path(file).resolve(), study.resolve().parent)).as_posix()

@@ -47,6 +47,7 @@ def write_study(folder: Path, study: Study) -> None:
         public.get(name, {}).pop(key, None)
     for section in ("records", "columns", "queries"):
         public.pop(section, None)
+    public.get("roles", {}).pop("household", None)  # a column of the records
     public["areas"]["file"] = AREAS
     if (folder / MEASUREMENTS).exists():
         public["measurements"] = {"file": MEASUREMENTS}

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -31,7 +31,7 @@ from tallyveil.pipeline.layout import (
     TABLES,
 )
 from tallyveil.pipeline.outputs import write_in_pieces
-from tallyveil.pipeline.protected import in_declared_order
+from tallyveil.pipeline.protected import in_declared_order, with_every_row
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.progress import progress_bar
@@ -92,7 +92,7 @@ def protect(
     if seed is not None and key is not None:
         raise InputError("Give either a seed or a key.")
     with new_folder(out) as folder, progress_bar("Protecting", None, progress):
-        loaded = _with_every_row(in_declared_order(load_study(study, areas)))
+        loaded = with_every_row(in_declared_order(load_study(study, areas)))
         require_confirmed(loaded.document, loaded.settings)
         require_free_names(loaded, PLACES)
         secret = lasting_key(Path(key or Ledger().path.with_name(KEY_FILE))) if seed is None else simulation_key(seed)
@@ -111,16 +111,6 @@ def protect(
     published, notes = protected.published, [NO_HOUSEHOLDS] * ("swap" in method and not loaded.settings.roles.household)
     counts = {"cells": published.cells, "hidden": published.hidden, **protected.figures}
     return Protection(result, {"folder": str(result), **about, **counts, "notes": notes})
-
-
-def _with_every_row(study: Study) -> Study:
-    """A cap on each person's rows serves the noise's guarantee, and these methods have none."""
-    records, privacy = study.settings.records, study.settings.privacy
-    uncapped = {
-        "records": records.model_copy(update={"identifier": None}),
-        "privacy": privacy.model_copy(update={"max_rows": None}),
-    }
-    return replace(study, settings=study.settings.model_copy(update=uncapped))
 
 
 def request_for(

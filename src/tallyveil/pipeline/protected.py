@@ -1,6 +1,7 @@
 """The folders that `protect` and `import sf1` write: tables, and beside them what their columns mean."""
 
 import json
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -63,3 +64,13 @@ def read_tables_of(study: Study, source: TableSource) -> Published:
     ):
         raise InputError(f"{file} has other attributes or areas than the study. `audit` reads tables without a study.")
     return read_published(file, layout, Reading())
+
+
+def with_every_row(study: Study) -> Study:
+    """A cap on each person's rows serves the noise's guarantee, and the traditional methods have none."""
+    records, privacy = study.settings.records, study.settings.privacy
+    uncapped = {
+        "records": records.model_copy(update={"identifier": None}),
+        "privacy": privacy.model_copy(update={"max_rows": None}),
+    }
+    return replace(study, settings=study.settings.model_copy(update=uncapped))

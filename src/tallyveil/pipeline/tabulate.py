@@ -10,7 +10,7 @@ from tallyveil.errors import InputError, refuse_any
 from tallyveil.pipeline.layout import AREAS, COUNTS, MICRODATA
 from tallyveil.pipeline.tabulator import Rate, Shape, Tabulator
 from tallyveil.pipeline.workbook import write_published
-from tallyveil.report.files import require_table_name, write_table
+from tallyveil.report.files import refuse_replacing, require_table_name, write_table
 from tallyveil.study.reader import TableSource
 
 
@@ -59,6 +59,7 @@ def tabulate(
         require_table_name(Path(out))
         if Path(out).resolve() in ((tabulator.folder / name).resolve() for name in (COUNTS, AREAS, MICRODATA)):
             raise InputError(f"{out} is part of the release. Choose another name.")
+        refuse_replacing(Path(out), areas, numerator)
         if all:
             return write_published(tabulator, Path(out), interval, shape)
     result = tabulator.table(table, area, areas, interval, rate, shape)

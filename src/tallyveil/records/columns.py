@@ -8,6 +8,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import InputError
+from tallyveil.study.codes import as_numbers
 from tallyveil.study.schema import Variable
 from tallyveil.study.settings import ColumnSettings
 from tallyveil.study.sheet import Sheet
@@ -58,11 +59,14 @@ class Columns:
     def _values(self, sheet: Sheet, attribute: Variable) -> Ints:
         heading, rule, labels = self.headings[attribute.name], self._rules[attribute.name], attribute.labels
         found = sheet.positions(heading, labels)
+        coded = sheet.positions(heading, list(rule.codes)) if rule.codes else np.full_like(found, -1)
         if rule.edges:
-            numbers = sheet.frame[heading].cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
-            found = np.where(np.isfinite(numbers), np.searchsorted(rule.edges, numbers, side="right") - 1, found)
+            numbers, most = as_numbers(sheet.frame[heading]), np.inf if rule.most is None else rule.most
+            for at, code in enumerate(as_numbers(pl.Series(list(rule.codes), dtype=pl.String))):
+                coded[(numbers == code) & (coded < 0)] = at  # 999.000 is the code 999
+            binned = np.where(numbers > most, -1, np.searchsorted(rule.edges, numbers, side="right") - 1)
+            found = np.where(np.isfinite(numbers), binned, found)
         if rule.codes:
-            coded = sheet.positions(heading, list(rule.codes))
             found = np.where(coded >= 0, np.array(attribute.positions(list(rule.codes.values())))[coded], found)
         if rule.edges:
             self._refuse_unbinned(sheet, attribute.name, found < 0, np.isfinite(numbers))
@@ -84,7 +88,11 @@ class Columns:
         )
         sheet.refuse(
             missed & is_number & (rule.other is None),
-            lambda row: f"{heading} is {text[row]}, which is below the first of the edges in [columns.{name}].",
+            lambda row: (
+                f"{heading} is {text[row]}, which is "
+                f"{'below the first of the edges' if float(text[row]) < rule.edges[0] else 'above the most'} "
+                f"in [columns.{name}]."
+            ),
         )
 
     def _or_other(self, sheet: Sheet, name: str, found: Ints, other: int) -> Ints:

@@ -1,7 +1,9 @@
 """Saving a table for people to open."""
 
+import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import IO
 
@@ -9,6 +11,8 @@ import polars as pl
 
 from tallyveil.errors import InputError, writing
 from tallyveil.report.workbook import require_fits, write_workbook
+from tallyveil.study.settings import PATHS
+from tallyveil.study.text import read_text
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-]?[0-9]+(\.[0-9]+)?$"
@@ -34,6 +38,19 @@ def require_writable(path: Path) -> None:
     """As a new table. This lets a command fail before it spends anything."""
     opened(path, confidential=False, mode="xb").close()
     path.unlink()
+
+
+def refuse_replacing(path: Path, *inputs: object) -> None:
+    """An earlier table may be replaced, but not an input, nor a file that a study in or above its folder reads."""
+    if not path.exists():
+        return
+    named = [Path(each) for each in inputs if isinstance(each, str | PathLike)]
+    for study in (file for folder in (Path(), *path.resolve().parents[:2]) for file in folder.glob("*.toml")):
+        with suppress(OSError, ValueError, TypeError, AttributeError):  # it is not a study
+            sections = tomllib.loads(read_text(study))
+            named += [study.parent / file for name, key in PATHS if (file := sections.get(name, {}).get(key))]
+    if any(each.exists() and each.samefile(path) for each in named):
+        raise InputError(f"{path} is an input, and would be lost. Choose another name.")
 
 
 def opened(path: Path, *, confidential: bool, mode: str = "wb") -> IO[bytes]:

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+
+import polars as pl
 
 from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_headings, read_table
@@ -12,6 +15,7 @@ from tallyveil.study.text import read_text
 
 SPAN = r"(-?\d+)\s*(?:to|\.\.)\s*(-?\d+)"
 WHOLE = r"0|-?[1-9]\d{0,17}"
+NUMBER = r"[-+]?\d{1,15}(\.\d+)?"
 
 
 @dataclass
@@ -39,9 +43,12 @@ def read_codebook(source: TableSource) -> dict[str, Entry]:
     sheet.filled("attribute")
     sheet.spelled_one_way("attribute", what="attribute")
 
+    text = pl.col("value").str
+    bands = Counter(sheet.frame.filter(text.contains(r"\d"), ~text.contains(f"^{NUMBER}$"))["attribute"])
+
     def note(attribute: str, value: str, label: str | None = None) -> None:
         entry = entries.setdefault(attribute, Entry())
-        if (span := re.fullmatch(SPAN, value)) and not label and len(sheet.frame.filter(attribute=attribute)) == 1:
+        if (span := re.fullmatch(SPAN, value)) and bands[attribute] == 1:  # beside others, it is one band's name
             entry.span = int(span[1]), int(span[2])
         elif (code := re.sub(r"^(\d+)\.0$", r"\1", value)) in entry.labels:
             raise InputError(f'{attribute} has the value "{value}" already.')

@@ -6,24 +6,31 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Ints
+from tallyveil.arrays import Bools, Floats, Ints
 
 Text = TypeVar("Text", pl.Series, pl.Expr)
 
 # Spreadsheets write 3 as 3.0. Three zeros are refused, as 3.000 may mean three thousand.
 WHOLE_NUMBER = r"^([+-]?[0-9]+)(?:\.0{1,2}|\.0{4,})?$"
 SHORTENED = r"(?i)^[0-9]([.,][0-9]+)?E\+[0-9]+$"  # as a spreadsheet shows a long number
+AS_SAVED = r"^(?:(\d{4}-\d\d-\d\d) 00:00:00(?:\.0+)?$|'([=+@-]))"  # a date with its midnight; a formula kept as text
 
 
 def folded(text: Text) -> Text:
     """Text without the differences that typing and spreadsheets bring in."""
     plain = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_suffix(".")
+    plain = plain.str.replace(AS_SAVED, "${1}${2}")
     return plain.str.extract(WHOLE_NUMBER).fill_null(plain)
 
 
 def loosely(text: Text) -> Text:
     """As `folded`, and without a number's leading zeros."""
     return folded(text).str.replace(r"^0+([0-9]+)$", "$1")
+
+
+def as_numbers(text: pl.Series) -> Floats:
+    """Not a number where the text is none."""
+    return text.cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
 
 
 def look_up(text: pl.Series, keys: pl.Series) -> Ints:

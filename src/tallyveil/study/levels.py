@@ -1,9 +1,13 @@
 """A guess at the hierarchy in a public list of areas, for a draft."""
 
+import re
+
 import polars as pl
 
 from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_headings, read_table
+
+AMOUNT = r"(?i)^pop|population|resident|people|persons|households|dwellings|size|total|^count$|^l(at|on)|km2"
 
 
 def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dict[str, str], list[str]]:
@@ -15,6 +19,7 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
     headings = list(dict.fromkeys(filter(None, read_headings(source, likely, "areas", as_written=True))))
     sheet = read_table(source, headings, "areas")
     frame = sheet.frame.select(name for name in headings if not sheet.frame[name].has_nulls())
+    frame = frame.drop(name for name in frame.columns if re.search(AMOUNT, name) and not _has_letters(frame[name]))
     sizes = {name: frame[name].n_unique() for name in frame.columns}
     unique = [name for name in sizes if sizes[name] == len(frame)]
     unique.sort(key=lambda name: (name not in likely, "name" in name.casefold()))
@@ -25,9 +30,12 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
         below = levels[-1]
         if frame.select(pl.struct(below, name).n_unique()).item() > sizes[below]:
             continue
-        is_text = frame[name].cast(pl.Float64, strict=False).has_nulls()
-        if sizes[name] == sizes[below] and is_text and below not in names:
+        if sizes[name] == sizes[below] and _has_letters(frame[name]) and below not in names:
             names[below] = name
         elif 3 * sizes[name] <= 2 * sizes[below]:
             levels.append(name)
     return levels[::-1], names, [name for name in headings if name not in (*levels, *names.values())]
+
+
+def _has_letters(column: pl.Series) -> bool:
+    return bool(column.str.contains(r"\p{L}").any())

@@ -17,6 +17,7 @@ import polars.selectors as cs
 from tallyveil.errors import InputError
 from tallyveil.study.header import Header, Likely, find_header
 from tallyveil.study.sheet import Sheet
+from tallyveil.study.sheets import continues
 from tallyveil.study.text import read_pieces
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def read_table(source: TableSource, columns: Sequence[str], role: str) -> Sheet:
 def read_batches(source: TableSource, columns: Sequence[str], role: str) -> Iterator[Sheet]:
     """As `read_table`, a batch of rows at a time. A folder is read as one table, file by file."""
     if not isinstance(source, str | PathLike):
-        yield _from_frame(_as_polars(source, role), columns, f"the {role} data frame")
+        yield _from_any_frame(source, columns, role)
         return
     files = table_files(Path(source), role)
     for path in files:
@@ -89,30 +90,37 @@ def _from_parquet(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
         raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
 
 
-def _as_polars(source: "pl.DataFrame | pl.LazyFrame | pandas.DataFrame", role: str) -> pl.DataFrame:
+def _from_any_frame(
+    source: "pl.DataFrame | pl.LazyFrame | pandas.DataFrame", columns: Sequence[str], role: str
+) -> Sheet:
+    name = f"the {role} data frame"
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect()
+        return _from_frame(source.lazy().collect(), columns, name)
     if not hasattr(source, "iloc"):
         raise InputError(f"The {role} must be a path or a data frame, not {type(source).__name__}.")
-    # Through NumPy, because polars.from_pandas needs PyArrow for text.
-    return pl.DataFrame(
-        pl.Series(str(name), values.to_numpy())
-        if values.dtype.kind in "iuf" and not values.hasnans
-        else pl.Series(str(name), _pandas_text(values), pl.String)
-        for name, values in source.items()
-    )
+    headings = list(map(str, source.columns))
+    used = Header(headings, [], len(columns)).locate(columns, name, "row").values()
+    frame = pl.DataFrame(_from_pandas(own, at in used).alias(str(at)) for at, (_, own) in enumerate(source.items()))
+    return _from_frame(frame, columns, name, headings=headings)
 
 
-def _pandas_text(values: "pandas.Series") -> list[str | None]:
-    text = values.convert_dtypes().astype("string")
-    return list(text.to_numpy(dtype=object, na_value=None))
+def _from_pandas(values: "pandas.Series", is_used: bool) -> pl.Series:
+    """Through NumPy, because polars.from_pandas needs PyArrow for text."""
+    if not is_used:  # it matters only that a row is not empty
+        is_empty = values.isna() | values.astype(object).isin([""])
+        return pl.Series(np.where(is_empty, np.nan, 1.0))
+    if values.dtype.kind in "iuf" and not values.hasnans:
+        return pl.Series(values.to_numpy())
+    return pl.Series(list(values.convert_dtypes().astype("string").to_numpy(object, na_value=None)), dtype=pl.String)
 
 
-def _from_frame(frame: pl.DataFrame, columns: Sequence[str], name: str, first: int = 1) -> Sheet:
+def _from_frame(
+    frame: pl.DataFrame, columns: Sequence[str], name: str, first: int = 1, headings: Sequence[str] = ()
+) -> Sheet:
     # A column of codes with gaps often arrives as floats: 7.0 is the code 7.
     floats = cs.float().fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    not_text = (cs.nested() | cs.binary() | cs.object()).is_not_null()
-    header = Header(frame.columns, [], len(columns))
+    not_text = (cs.nested() | cs.binary() | cs.object() | cs.duration()).is_not_null()
+    header = Header(headings or frame.columns, [], len(columns))
     positions = header.locate(columns, name, "row")
     return _sheet(frame.with_columns(floats, not_text), positions, header, name, "row", first)
 
@@ -136,9 +144,8 @@ def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
     best = max(headers, key=lambda name: headers[name].rank)
     header, first = headers[best], len(headers[best].above) + 1
     positions = header.locate(columns, path.name, "row")
-    for name in sorted(grids.keys() - {best}):
-        continues = not headers[name].named and grids[name].width == grids[best].width
-        if continues or headers[name].named == len(columns):
+    for name in () if isinstance(columns, Likely) else sorted(grids.keys() - {best}):
+        if continues(grids[best].slice(first), positions, grids[name], headers[name]):
             raise InputError(f'{path.name}: the sheet "{name}" seems to hold more of the table in "{best}". Keep one.')
     return _sheet(grids[best].slice(first), positions, header, path.name, "row", first + 1)
 

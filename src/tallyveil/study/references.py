@@ -1,5 +1,6 @@
 """Checks that each name in a study is usable, and refers to something."""
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -7,7 +8,7 @@ from tallyveil.errors import InputError, refuse_any, suggestion
 from tallyveil.study.areas import code_columns, number_columns
 from tallyveil.study.document import Document
 from tallyveil.study.schema import Schema
-from tallyveil.study.settings import Settings
+from tallyveil.study.settings import MISSING, Settings
 from tallyveil.study.tree import IMPLIED_ROOT
 
 # Tables and output columns go by these names.
@@ -91,7 +92,9 @@ def _check_columns(document: Document, settings: Settings, schema: Schema) -> No
                 continue
             attribute = schema.variable(name)
             named = attribute.positions([*rule.codes.values(), *([] if rule.other is None else [rule.other])])
-            if rule.edges and {*range(len(rule.edges)), *named} != {*range(len(attribute.labels))}:
+            last = attribute.labels[len(rule.edges) - 1 : len(rule.edges)]
+            lacks_a_name = any(label == rule.other or re.search(MISSING, str(label)) for label in last)
+            if rule.edges and (lacks_a_name or {*range(len(rule.edges)), *named} != {*range(len(attribute.labels))}):
                 raise InputError(
                     f"there are {len(rule.edges)} edges, so the first {len(rule.edges)} values of {name} must name "
                     "their bins. Any further ones must be its other, or among its codes."

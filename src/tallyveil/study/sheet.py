@@ -10,7 +10,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import InputError, suggestion
-from tallyveil.study.codes import SHORTENED, WHOLE_NUMBER, CodeIndex, look_up, loosely
+from tallyveil.study.codes import SHORTENED, WHOLE_NUMBER, CodeIndex, as_numbers, look_up, loosely
 from tallyveil.study.schema import Schema
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class Sheet:
 
     def amounts(self, column: str, *, signed: bool = False) -> Floats:
         text = self.filled(column)
-        values = text.cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
+        values = as_numbers(text)
         self.refuse(
             ~(abs(values) <= 1e15), lambda row: f'{column} is "{text[row]}", which is not a number in plain digits.'
         )

@@ -44,6 +44,7 @@ def columns_of(source: TableSource, study: Study) -> Columns:
 
     by_level = "level" in folded and "level" not in map(str.casefold, variables + kinds)
     areas, known = list(PLACES) if by_level else present(kinds), [*variables, *FIGURES, *REMARKS]
+    known += settings.roles.names.values()
     statistics = {}
     for heading in headings:
         if heading.casefold() not in map(str.casefold, known + areas):

@@ -14,6 +14,7 @@ from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import InputError
 from tallyveil.study.codes import CodeIndex
 from tallyveil.study.reader import TableSource, read_batches
+from tallyveil.study.schema import bin_labels
 from tallyveil.study.sheet import Sheet
 from tallyveil.study.study import Study
 from tallyveil.tables.choice import PRESETS
@@ -109,7 +110,11 @@ class _Reader:
         for at, variable in enumerate(variables):
             if variable.name in self.columns.variables:
                 is_asked = sheet.holds(~is_margin(variable.name, list(map(str, variable.labels))))
-                positions[is_asked, at] = sheet.filter(is_asked).values(variable.name, variable.labels)
+                asked, recode = sheet.filter(is_asked), self._study.settings.recodes.get(variable.name)
+                if recode and recode.starts:  # as `tabulate --labels` writes them
+                    starts = dict(zip(bin_labels(recode.starts), map(str, recode.starts), strict=True))
+                    asked = asked.with_columns([pl.col(variable.name).replace(starts)])
+                positions[is_asked, at] = asked.values(variable.name, variable.labels)
         known = self._questions
         return np.array([[known.setdefault(tuple(row), len(known)) for row in positions.tolist()]])
 
