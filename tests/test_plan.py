@@ -158,3 +158,12 @@ def test_a_size_that_is_a_whole_population_does_not_swell_the_invented_one():
     settings = {"title": "Cases", "areas": {"levels": ["ward"], "size": "people"}, "attributes": {"sex": ["f", "m"]}}
     areas = pl.DataFrame({"ward": list(map(str, range(200))), "people": 5_000_000})
     assert invented(load_study(settings, areas)).sum() == pytest.approx(1_000_000, rel=0.01)
+
+
+def test_topdown_measures_every_table_at_every_level_within_the_caps(county, tmp_path):
+    study, areas = county
+    capped, records = study | {"plan": {"caps": {"block": 0.2}}}, population(study, areas)
+    result = tallyveil.release(capped, tmp_path / "out", estimator="topdown", seed=0, areas=areas, records=records)
+    levels = result.statement["levels"]
+    assert {name: level["share"] for name, level in levels.items()} == {"county": 0.4, "tract": 0.4, "block": 0.2}
+    assert all({"sex", "group", "detailed"} <= set(level["tables"]) for level in levels.values())

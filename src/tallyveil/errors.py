@@ -36,6 +36,10 @@ def refuse_any(faults: Mapping[str, object]) -> None:
             raise InputError(message)
 
 
+def require_new(path: Path) -> None:
+    refuse_any({f"{path} already exists. Choose a new name.": path.exists()})
+
+
 def require_positive(**amounts: float) -> None:
     for name, amount in amounts.items():
         if not 1e-30 <= amount <= 1e30:

@@ -12,14 +12,13 @@ from tallyveil.assess.counts import Counts
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.estimate.estimators import ESTIMATORS
-from tallyveil.planning.goals import is_exact
+from tallyveil.planning.even import evenly_split
 from tallyveil.planning.planner import planned
 from tallyveil.planning.simulation import simulate
 from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget
 from tallyveil.progress import progress_bar
 from tallyveil.report.wording import guarantee_in_words
-from tallyveil.study.settings import MeasureSettings
-from tallyveil.study.study import Study, revised
+from tallyveil.study.study import Study
 
 BOTTOM_UP, TOPDOWN = "bottom-up", "topdown"
 MOST_BUDGETS = 24
@@ -36,7 +35,6 @@ def simulated(assessor: Assessor, kept: Histograms, jobs: Sequence[Job], progres
     study, methods = assessor.study, {job.method for job in jobs}
     plans = dict.fromkeys(methods, study)
     if not study.settings.measure:
-        # A plan counts on pooling, which topdown does not do. It would be an unfair test.
         plans[TOPDOWN] = evenly_split(study)
         if pooling := methods - {TOPDOWN, BOTTOM_UP}:
             with progress_bar("Planning", None, progress):
@@ -74,15 +72,6 @@ def simulated_counts(
 def check_epsilons(epsilons: Sequence[float]) -> None:
     if not len(set(epsilons)) == len(epsilons) <= MOST_BUDGETS or not all(1e-6 <= each <= 1e6 for each in epsilons):
         raise InputError(f"A sweep takes up to {MOST_BUDGETS} different epsilons, each from 1e-6 to 1e6.")
-
-
-def evenly_split(study: Study) -> Study:
-    """Equal shares for the levels, and within each for the total, the published tables and the detail."""
-    names, measure = ["total", *(study.settings.publish.tables or study.settings.attributes), "detailed"], {}
-    for level in study.settings.areas.levels:
-        tables = [name for name in names if name == "detailed" or not is_exact(study, level, study.schema.table(name))]
-        measure[level] = MeasureSettings(share=Fraction(1), tables=dict.fromkeys(tables, Fraction(1)))
-    return revised(study, measure=measure, plan=study.settings.plan.model_copy(update={"caps": {}}))
 
 
 def at_epsilon(study: Study, epsilon: float) -> Study:

@@ -11,7 +11,7 @@ from scipy.special import stdtr
 
 from tallyveil.arrays import Floats, Ints
 from tallyveil.assess.metrics import ratio
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, require_new
 from tallyveil.pipeline.chosen_areas import chosen_areas
 from tallyveil.pipeline.released import open_release
 from tallyveil.pipeline.uncertainty import Uncertain
@@ -46,8 +46,8 @@ def districts(
     if not (0 < tolerance < 1 and 0 < threshold < 1) or (among and not minority):
         raise InputError("The tolerance and the threshold are shares between 0 and 1, and --among needs --minority.")
     folder, statement = open_release(Path(release))
-    if out is not None and Path(out).exists():
-        raise InputError(f"{out} already exists. Choose a new name.")
+    if out is not None:
+        require_new(Path(out))
     study = load_study(folder)
     chosen, counts = (
         chosen_areas(study, study.schema.table("total"), area, areas),

@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from tallyveil.arrays import Histograms
-from tallyveil.errors import InputError, writing
+from tallyveil.errors import InputError, require_new, writing
 from tallyveil.pipeline.budget import describe_budget
 from tallyveil.planning.allocate import allocate
 from tallyveil.planning.planner import make_plan
@@ -38,8 +38,8 @@ def plan(
     loaded = load_study(study, areas)
     if pure and (loaded.settings.privacy.has_budget or loaded.settings.privacy.delta):
         raise InputError("--pure is for a study whose [privacy] gives no budget and no delta.")
-    if out is not None and Path(out).exists():
-        raise InputError(f"{out} already exists. Choose a new name for the plan.")
+    if out is not None:
+        require_new(Path(out))
     population = None if stand_in is None else read_stand_in(loaded, stand_in)
     with progress_bar("Planning", None, progress):
         chosen = make_plan(loaded, population, pure=pure)

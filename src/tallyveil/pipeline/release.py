@@ -117,7 +117,7 @@ def release(
                 inputs = read_inputs(loaded, records, link, scratch)
                 simulation = _is_simulation(inputs, seed, folder)
             with progress_bar("Planning", None, progress and not inputs.study.settings.measure):
-                inputs = with_plan(inputs, folder)
+                inputs = with_plan(inputs, folder, estimator)
             require_small_families(inputs)
             rows = count_measurements(inputs.allocation) if measurements else 0
 

@@ -14,6 +14,7 @@ from tallyveil.errors import InputError, nothing_spent
 from tallyveil.pipeline.folder import Folder, Frozen
 from tallyveil.pipeline.inputs import Inputs
 from tallyveil.pipeline.layout import COUNTS
+from tallyveil.planning.even import evenly_split
 from tallyveil.planning.planner import planned
 from tallyveil.privacy.accounting import Budget
 from tallyveil.privacy.ledger import Account, Charge, Ledger
@@ -55,13 +56,13 @@ def charge_study(study: Study, records: Records, charge: Charge, ledger: Ledger,
     return ledger.charge(marks(study, records), charge, again=again, cap=cap)
 
 
-def with_plan(inputs: Inputs, folder: Folder) -> Inputs:
+def with_plan(inputs: Inputs, folder: Folder, estimator: str) -> Inputs:
     """The inputs under the study's own `[measure]`, or the one that was frozen, or a new plan."""
     study = inputs.study
     if study.settings.measure:
         return inputs
     if not folder.is_unfinished:
-        return inputs.under(planned(study))
+        return inputs.under(evenly_split(study) if estimator == "topdown" else planned(study))
     with_frozen = replace(study.document, data={**study.document.data, **folder.thaw().plan})
     return inputs.under(load_document(with_frozen, study.areas))
 

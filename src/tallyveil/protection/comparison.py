@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyveil.assess.simulations import TOPDOWN, at_epsilon, evenly_split, simulated_counts
+from tallyveil.assess.simulations import TOPDOWN, at_epsilon, simulated_counts
 from tallyveil.attacks.filled import filled
 from tallyveil.attacks.reconstruct import reconstruct
 from tallyveil.attacks.scoring import ATTACK, EVERYONE, EXPOSED, MODAL, NO_TABLES, PROPORTIONAL, UNLIKE, Scorer
 from tallyveil.cores import in_threads
+from tallyveil.planning.even import evenly_split
 from tallyveil.planning.goals import is_exact
 from tallyveil.planning.planner import make_plan
 from tallyveil.protection.request import Request

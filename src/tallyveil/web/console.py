@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, StreamingResponse
 
-from tallyveil.errors import refuse_any, writing
+from tallyveil.errors import refuse_any, require_new, writing
 from tallyveil.progress import progress_bar
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
@@ -82,7 +82,7 @@ def console(
 
 
 def _export(path: Path, progress: bool) -> None:
-    refuse_any({f"{path} already exists. Choose a new name.": path.exists()})
+    require_new(path)
     with progress_bar("Preparing", None, progress):
         page = console_page(None)
     with writing(path):
