@@ -218,3 +218,42 @@ def test_the_file_of_districts_is_checked_and_never_replaced(tmp_path):
         funding(districts=tmp_path / "districts.csv", out=tmp_path / "districts.csv")
     with pytest.raises(tallyveil.InputError, match="more eligible children than children"):
         funding(districts=DISTRICTS.with_columns(eligible=pl.col("children") + 1))
+
+
+def test_the_attack_has_every_cell_of_the_release_whatever_is_listed_for_publication(example, tmp_path):
+    def risk(name):
+        result = tallyveil.choose(example.folder, out=tmp_path / name, epsilons=[1, 30, 3000], runs=2)
+        return [option["everyone_confirmed_rate"] for option in result["options"]]
+
+    example.append("study.toml", '[roles]\nknown = "age"\nsensitive = ["sex", "home"]\n')
+    listed = risk("listed")
+    example.edit("study.toml", 'tables = ["stage*sex"]', 'tables = ["total"]')
+    assert risk("totals")[-1] == listed[-1] == 100
+
+
+def test_a_brief_counts_people_once_and_every_row_and_gives_the_odds_of_a_fact(tmp_path):
+    study = {
+        "areas": {"levels": ["ward"]},
+        "records": {"identifier": "id"},
+        "attributes": {"germ": ["a", "b"]},
+        "privacy": {"epsilon": 1, "neighbours": "add-remove", "max_rows": 2, "unit": "patient"},
+        "measure": {"ward": {"share": 1, "tables": {"detailed": 1}}},
+    }
+    records = pl.DataFrame({"id": np.arange(30) // 3, "ward": "W", "germ": "a"})
+    result = tallyveil.choose(study, out=tmp_path, epsilons=[1, 9, 900], areas=records[:1], records=records)
+    assert result["options"][0]["right_guesses"] == pytest.approx(100 / (1 + math.exp(-2)))
+    assert result["options"][-1]["finest_error"] == 10
+    assert "each of 10 patients" in (tmp_path / "brief.html").read_text()
+
+
+def test_runs_with_no_error_make_no_cliff_in_the_frontier():
+    """The true loss is 1e6 e^(-2 (epsilon - 3)) in steps of 1e6, so three runs at epsilon 8 see none of it."""
+    frontier = Simulated(np.array([1, 3, 8.0]), np.array([[5e7, 6e7, 5e7], [0, 1e6, 2e6], [0, 0, 0]]), 1e6)
+    assert 1e5 < -frontier.accuracy(3.5) < 1e6
+    rng = np.random.default_rng(0)
+    assert np.std([math.log(-frontier.resampled(rng).accuracy(8)) for _ in range(50)]) > 1
+
+
+def test_a_stand_in_for_a_draft_with_values_from_the_records_is_confidential(example):
+    example.edit("study.toml", "[areas]", 'unconfirmed = ["attributes.home"]\n[areas]')
+    assert "Confidential" in tallyveil.choose(example.folder, out=example.out, stand_in="synthetic", runs=2)["notice"]

@@ -214,3 +214,20 @@ def test_planning_stops_unless_another_request_wants_it(example, monkeypatch, is
     else:
         with pytest.raises(CancelledError):
             workshop.plan(Design(), first)
+
+
+def test_a_refused_option_leaves_the_shortlist_usable_and_bands_keep_their_names(page, example):
+    example.edit("study.toml", "{ from = 0, to = 3 }", '["baby", "child", "adult", "old"]')
+    example.edit("study.toml", "[0, 1]", '["baby", "child"]').append("study.toml", "[plan]\ncaps = { block = 0.4 }\n")
+    (example.folder / "records.csv").write_text("block,home,age,sex,count\n012,prison,old,male,25\n")
+    with running("console", example, "--no-browser") as (_, address):
+        page.goto(address)
+        current(page, "outcome")
+        expect(page.locator("#ages-chart")).to_contain_text("child")
+        page.click("#pin")
+        page.click("#split summary")
+        page.fill("#weight-2", "6")
+        page.click("#pin")
+        expect(page.locator("#outcome-status")).to_contain_text("above its cap of 0.4")
+        current(page, "pinned")
+        expect(page.locator("#pins thead input")).to_have_count(1)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from tallyveil.assess.assessor import Assessor
-from tallyveil.assess.roles import numbers_in
 from tallyveil.assess.series import Method, Series
 from tallyveil.assess.summary import in_short
 from tallyveil.report import charts
@@ -133,7 +132,6 @@ class Page:
 
     def ages(self) -> Iterator[Exhibit]:
         for age in self._assessor.roles.ordered[:1]:
-            label = age.name if numbers_in(age) is not None else f"{age.name}, in order"
             for band, name in ((1, "each value"), (5, "bands of five")):
                 for area, table in self._series.pyramids(band).items():
                     title = f"Pyramids of {age.name}, by {name}" + (f". {area}" if area else "")
@@ -141,7 +139,9 @@ class Page:
                         f"The truth is grey. Widths are {self._units} for each unit of {age.name}, in one "
                         f"{self._focus}."
                     )
-                    yield Exhibit(title, caption, table, charts.pyramids(table, self._methods, label))
+                    yield Exhibit(
+                        title, caption, table, charts.pyramids(table, self._methods, *self._series.age_axis())
+                    )
         caption = (
             "How far apart the true and released quantiles are on average, and the medians, within each area and "
             "sex. For ages, in years."

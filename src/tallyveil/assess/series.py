@@ -40,7 +40,7 @@ class Series:
             edges, step = np.linspace(-reach, reach, BINS + 1, retstep=True)
             for method, own in zip(methods, errors, strict=True):
                 spread = float(np.diff(np.quantile(own, [0.25, 0.75]))[0]) / 1.34 or own.std()
-                width = max(0.9 * spread * len(own) ** -0.2, step, 0 if percent else 0.6)
+                width = max(0.9 * spread * len(own) ** -0.2, step, 0 if percent else min(0.6, own.std()))
                 density = gaussian_filter1d(
                     np.histogram(own, edges)[0] / len(own) / step, width / step, mode="constant"
                 )
@@ -97,6 +97,11 @@ class Series:
                     parts = tables.setdefault(title if self.is_sweep else "", [])
                     parts += [*rows(panel, TRUTH, truth[number]), *rows(panel, method.name, found[number])]
         return {title: pl.concat(parts).unique(maintain_order=True) for title, parts in tables.items()}
+
+    def age_axis(self) -> tuple[str, list[str]]:
+        """Its title, and the names of its steps if they are not numbers."""
+        age = self._assessor.roles.ordered[0]
+        return age.name, list(map(str, age.labels)) if numbers_in(age) is None else []
 
     def shares(self) -> pl.DataFrame | None:
         """The largest groups' shares in each method's first run, for areas spread evenly over the sizes."""

@@ -22,6 +22,7 @@ from tallyveil.study.study import Study
 
 BOTTOM_UP, TOPDOWN = "bottom-up", "topdown"
 MOST_BUDGETS = 24
+SAME_SPLIT = ", and is split as the study's own budget is"
 
 
 class Job(NamedTuple):
@@ -82,7 +83,9 @@ def at_epsilon(study: Study, epsilon: float) -> Study:
     return replace(study, settings=study.settings.model_copy(update={"privacy": privacy}))
 
 
-def simulation_notes(study: Study, methods: Sequence[str], budgets: Sequence[float]) -> Iterator[str]:
+def simulation_notes(
+    study: Study, methods: Sequence[str], budgets: Sequence[float], split: str = SAME_SPLIT
+) -> Iterator[str]:
     privacy = study.settings.privacy
     if budgets:
         kind = (
@@ -90,9 +93,7 @@ def simulation_notes(study: Study, methods: Sequence[str], budgets: Sequence[flo
             if privacy.is_pure
             else f"converted from zCDP at delta = {float(privacy.delta or DEFAULT_DELTA):g}"
         )
-        yield (
-            f"Each epsilon is {kind}, with {privacy.neighbours} neighbours, and is split as the study's own budget is."
-        )
+        yield (f"Each epsilon is {kind}, with {privacy.neighbours} neighbours{split}.")
     elif methods:
         yield f"Simulated at {guarantee_in_words(Budget.declared(privacy).guarantee())}."
     if TOPDOWN in methods:

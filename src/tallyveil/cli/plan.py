@@ -29,7 +29,7 @@ def plan(
     )
     print(f"Expected L1 error for an area, simulated on {'the stand-in' if stand_in else 'an invented population'}:")
     print_table(
-        ["Area and table", "People", "Target"],
+        ["Area and table", "Error", "Target"],
         (
             [f"{row['area']}: {row['table']}", figure(row["error"]), figure(row["target"]) if row["target"] else ""]
             for row in result["expected"]

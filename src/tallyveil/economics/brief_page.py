@@ -18,6 +18,7 @@ def brief_page(options: Options, result: dict[str, Any], chosen: int | None = No
     content = {
         **result,
         "title": settings.title,
+        "payers": settings.privacy.plural,
         "letters": letters,
         "chosen": None if chosen is None else letters[chosen],
         "sections": side_by_side(options, result),
@@ -32,7 +33,7 @@ def side_by_side(options: Options, result: dict[str, Any]) -> dict[str, list[tup
     if result["options"][0]["money_moved_standard_error"] is not None:
         money.append(("Its standard error", _roughly("money_moved_standard_error")))
     sections = {
-        "Who can be exposed": list(_risks(result)),
+        "Who can be exposed": list(_risks(result, bool(options.study.settings.exact))),
         "How wrong the figures are": list(_errors(options, result)),
         "The money": money,
         "The guarantee": list(_guarantee(result)),
@@ -46,6 +47,10 @@ def _percent(name: str) -> Callable[[dict[str, Any]], str]:
     return lambda option: "" if option.get(name) is None else f"{option[name]:.1f}"
 
 
+def _odds(option: dict[str, Any]) -> str:
+    return "over 99.9" if option["right_guesses"] > 99.9 else f"{option['right_guesses']:.1f}"
+
+
 def _roughly(name: str) -> Callable[[dict[str, Any]], str]:
     return lambda option: rounded(float(f"{option[name]:.3g}"))
 
@@ -54,8 +59,9 @@ def _with_error(name: str) -> Callable[[dict[str, Any]], str]:
     return lambda option: rounded(option[name], option[f"{name}_standard_error"])
 
 
-def _risks(result: dict[str, Any]) -> Iterator[Row]:
-    yield "Worst case: right guesses in 100 about one person, where a coin gets 50", _percent("right_guesses")
+def _risks(result: dict[str, Any], has_exact: bool) -> Iterator[Row]:
+    about = "a fact about one person" + " that no exact table gives away" * has_exact
+    yield f"Worst case: right guesses in 100 of {about}, where a coin gets 50", _odds
     for group, who in (("everyone", "people"), ("unlike", "people unlike their neighbours")):
         bare = result["unprotected"]
         if bare.get(f"{group}_confirmed_rate") is not None:

@@ -96,6 +96,7 @@ class Simulated:
 
     epsilons: Floats
     losses: Floats  # [epsilon, run]: the sum of squared errors
+    least_loss: float = 1e-300  # of a run with any error at all
 
     @property
     def span(self) -> tuple[float, float]:
@@ -110,10 +111,14 @@ class Simulated:
     def resampled(self, rng: np.random.Generator) -> "Simulated":
         """As other runs might have come out."""
         runs = self.losses.shape[1]
-        return Simulated(self.epsilons, self.losses[:, rng.integers(runs, size=runs)])
+        return Simulated(
+            self.epsilons, self.losses[:, rng.integers(runs, size=runs)], self.least_loss * rng.chisquare(1) + 1e-300
+        )
 
     @cached_property
     def _curve(self) -> "PchipInterpolator":
         from scipy.interpolate import PchipInterpolator
 
-        return PchipInterpolator(np.log(self.epsilons), np.log(np.maximum(self.losses.mean(axis=1), 1e-300)))
+        # A few runs with no error show only that errors are rare. Jeffreys' prior counts them as half of one.
+        unseen = self.least_loss / (2 * self.losses.shape[1])
+        return PchipInterpolator(np.log(self.epsilons), np.log(np.maximum(self.losses.mean(axis=1), unseen)))

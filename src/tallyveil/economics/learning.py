@@ -1,6 +1,7 @@
 """What a budget lets an attacker conclude about one person, who knows all about everyone else."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from tallyveil.arrays import Floats
-from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.accounting import Budget, compose
 from tallyveil.study.settings import Settings
 
 RARELY = 0.05
@@ -36,6 +37,11 @@ def learning(budget: Budget, prior: float) -> dict[str, Any]:
         "right_guesses": 100 * right,
         "right_guesses_without": 100 * max(prior, 1 - prior),
     }
+
+
+def between_records(budget: Budget) -> Budget:
+    """The guarantee for what one person's record says. Under `add-remove`, two records are two steps apart."""
+    return compose([budget, replace(budget.nothing, neighbours="replace")])
 
 
 def given_away(settings: Settings) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ from tallyveil.assess.counts import Counts
 from tallyveil.assess.simulations import simulated_counts
 from tallyveil.attacks.scoring import Scorer
 from tallyveil.cores import in_threads
-from tallyveil.economics.learning import learning
+from tallyveil.economics.frontier import Simulated
+from tallyveil.economics.learning import between_records, learning
 from tallyveil.privacy.accounting import Budget
-from tallyveil.protection.comparison import measured
+from tallyveil.protection.comparison import risks, table_error
 from tallyveil.protection.request import Request
 from tallyveil.study.fields import Where
 from tallyveil.study.study import Study
-from tallyveil.tables.published import publish
 
 SIZEABLE = 0.01  # of everyone, for a group to be named as bearing the error
 
@@ -44,7 +44,7 @@ class Options:
 
         def run(job: tuple[Study, int]) -> dict[str, Any]:
             plan, seed = job
-            counts = simulated_counts(plan, self.request.published.study, self.request.truth, "bayes", seed)
+            counts = simulated_counts(plan, self.request.published.study, self.request.kept, "bayes", seed)
             return self.costs(counts) | ({} if seed else self.attacked(counts))
 
         found = in_threads(run, [(plan, seed) for plan in plans for seed in range(runs)])
@@ -52,15 +52,16 @@ class Options:
         return list(map(self.option, plans, by_plan)), [[each["squared_money"] for each in own] for own in by_plan]
 
     def attacked(self, counts: Histograms) -> dict[str, Any]:
-        published = self.request.published
-        tables = publish(published.study, {grid.kind: grid.questions for grid in published.grids}, counts)
-        return {"attack": measured(self.request, self.scorer, tables, 0)}
+        """A release gives every cell of every area, so its records need no rebuilding."""
+        error = table_error(self.request, replace(self.request.published, grids=()), counts)
+        return {"attack": {"error": error, **risks(self.scorer, counts, self.scorer.attacker.detail)}}
 
     def costs(self, counts: Histograms) -> dict[str, Any]:
         request, assessor, layout = self.request, self.assessor, self.request.published.study
         released, misplaced = Counts(layout.schema, counts), self._paid(counts) - self._paid(request.truth)
+        by_noise = self._paid(counts) - self._paid(request.kept)  # no budget brings back the rows that a cap drops
         gaps = row_sums(counts - request.truth)
-        run: dict[str, Any] = {"squared_money": misplaced @ misplaced, "money_moved": abs(misplaced).sum()}
+        run: dict[str, Any] = {"squared_money": by_noise @ by_noise, "money_moved": abs(misplaced).sum()}
         for name, kind in (("area_error", assessor.focus), ("finest_error", assessor.kinds[-1])):
             run[name] = abs(np.asarray(kind.members @ gaps))[kind.totals > 0].mean()
         true, other = assessor.groups(assessor.truth), assessor.groups(released)
@@ -73,6 +74,9 @@ class Options:
             )
         return run
 
+    def frontier(self, epsilons: Sequence[float], losses: Sequence[Sequence[float]] | Floats) -> Simulated:
+        return Simulated(np.array(epsilons, float), np.array(losses), self.money.per_head**2)
+
     def _paid(self, counts: Histograms) -> Floats:
         funded = self.assessor.study.schema.where(self.money.funded).astype(np.int64)
         return np.asarray(self.money.per_head * (self.assessor.focus.members @ (counts @ funded)), float)
@@ -80,7 +84,8 @@ class Options:
     def option(self, plan: Study, runs: list[dict[str, Any]]) -> dict[str, Any]:
         """From the `costs` of each run, the first of which was `attacked`."""
         budget = Budget.declared(plan.settings.privacy)
-        option = {**budget.guarantee(), "right_guesses": learning(budget, 0.5)["right_guesses"], **runs[0]["attack"]}
+        right = learning(between_records(budget), 0.5)["right_guesses"]
+        option = {**budget.guarantee(), "right_guesses": right, **runs[0]["attack"]}
         for name in ("area_error", "finest_error", "money_moved"):
             values = [run[name] for run in runs]
             option |= {
@@ -89,7 +94,7 @@ class Options:
             }
         if (group := self.assessor.roles.group) and "burdens" in runs[0]:
             burdens = np.mean([run["burdens"] for run in runs], axis=0)
-            if np.isfinite(burdens).any():
+            if (burdens > 0).any():
                 option |= {
                     "worst_group": str(group.labels[np.nanargmax(burdens)]),
                     "worst_group_error": float(np.nanmax(burdens)),

@@ -24,7 +24,7 @@ from tallyveil.pipeline.private import private_folder
 from tallyveil.pipeline.protected import in_declared_order, is_tables, protection_of, read_tables_of, with_every_row
 from tallyveil.pipeline.released import is_release
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import read_labelled, read_records
+from tallyveil.records.read import Records, read_labelled, read_records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import listed
@@ -87,7 +87,7 @@ def attack(
             loaded = in_declared_order(load_study(study, areas))
             if release is not None and not is_release(release) and is_tables(release):
                 loaded = with_every_row(loaded)
-            truth = read_truth(loaded, records)
+            truth = read_truth(loaded, records).truth
             published, about = _published(loaded, truth, release, listed(tables), listed(levels))
             attacker = attacker_for(loaded, detail := detail_of(published), tolerance)
             rng = np.random.default_rng(seed)
@@ -143,12 +143,12 @@ def list_in_words(coverage: float, error_rate: float) -> str:
     )
 
 
-def read_truth(study: Study, records: "TableSource | None") -> Histograms:
+def read_truth(study: Study, records: "TableSource | None") -> Records:
     if records is None and study.settings.records.file is None:
         raise InputError(f"{study.document.name} names no records. `audit` works from published tables alone.")
-    if not (truth := read_records(study, records).truth).nnz:
+    if not (read := read_records(study, records)).people:
         raise InputError("The records count nobody.")
-    return truth
+    return read
 
 
 def _published(

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from tallyveil.assess.assessor import Assessor
 from tallyveil.assess.simulations import at_epsilon, check_epsilons
 from tallyveil.attacks.attack_page import NO_PROOF
@@ -29,7 +27,7 @@ from tallyveil.study.study import Study, load_study, revised
 
 REPORT, FIGURES = "brief.html", "brief.json"
 STEPS = (0.25, 0.5, 1, 2, 4)
-METHOD = "Each option is the mean of {} simulated releases, ± its standard error, and one of them is attacked."
+METHOD = "Each option is the mean of {} simulated releases, ± its standard error, and one is attacked in full."
 
 
 def brief(
@@ -67,13 +65,12 @@ def brief(
     money = Money(per_head, as_where(funded))
     loaded.schema.where(money.funded)
     with private_folder(out) as folder, progress_bar("Simulating each option", None, progress):
-        trial = trial_for(loaded, records, stand_in, ([], []), Attacking(), 0)
-        request, people = trial.request, float(trial.request.truth.sum())
-        society = society_of(groups or [everyone(people)], loss_scale)
+        trial = trial_for(loaded, records, stand_in, None, Attacking(), 0)
+        request, society = trial.request, society_of(groups or [everyone(trial.people)], loss_scale)
         options = Options(loaded, request, trial.scorer, Assessor(request.published.study, request.truth, area), money)
         aimless = without_targets(loaded)
         rows, losses = options.simulated(in_threads(lambda each: planned(at_epsilon(aimless, each)), epsilons), runs)
-        frontier = Simulated(np.array(epsilons, float), np.array(losses))
+        frontier = options.frontier(epsilons, losses)
         result = {"report": str(folder / REPORT), **findings(trial, options, rows, society, frontier)}
         (folder / REPORT).write_text(brief_page(options, result), encoding="utf-8")
         (folder / FIGURES).write_text(json.dumps(result, indent=2), encoding="utf-8")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from tallyveil.economics.districts import read_districts
 from tallyveil.economics.frontier import Frontier, Gaussian, Geometric, Laplace, randomized_response
 from tallyveil.economics.funding import FORMULAS, Grants
-from tallyveil.economics.learning import given_away, learning
+from tallyveil.economics.learning import between_records, given_away, learning
 from tallyveil.economics.welfare import IDENTITY_THEFT, Group, Society, decision, society_of
 from tallyveil.errors import InputError, refuse_any, require_positive
 from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, budget_of
@@ -184,8 +183,7 @@ def odds(
     if settings and any(value is not None for value in given.values()):
         raise InputError("Give either a study or a budget.")
     budget = Budget.declared(settings.privacy) if settings else budget_of(**given)
-    two_steps = replace(budget, amount=budget.amount * (2 if budget.unit == "epsilon" else 4))
-    claims = {"which of two records is theirs": budget if budget.neighbours == "replace" else two_steps}
+    claims = {"which of two records is theirs": between_records(budget)}
     claims |= {"whether they are in the data": budget} if budget.neighbours == "add-remove" else {}
     return {
         **budget.guarantee(),

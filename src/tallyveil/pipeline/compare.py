@@ -105,7 +105,7 @@ def compare(
         figures = pl.DataFrame(rows, schema_overrides={"epsilon": pl.Float64}, infer_schema_length=None)
         has_households = request.published.study.settings.roles.household
         notes += [NO_HOUSEHOLDS] * (any("swap" in words for words in chosen) and not has_households)
-        notes += [*trial.notes, *simulation_notes(loaded, [TOPDOWN] * bool(epsilons), epsilons)]
+        notes += [*trial.notes, *simulation_notes(loaded, [TOPDOWN] * bool(epsilons), epsilons, split="")]
         (folder / REPORT).write_text(comparison_page(request.published, figures, trial.notice, notes), encoding="utf-8")
         write_table(figures.with_columns(notice=pl.lit(trial.notice)), folder / FIGURES, confidential=True)
     return Comparison(folder / REPORT, figures, notes)

@@ -7,13 +7,12 @@ from typing import Any
 
 import tomli_w
 
-from tallyveil.arrays import Histograms
 from tallyveil.errors import InputError, require_new, writing
 from tallyveil.pipeline.budget import describe_budget
 from tallyveil.planning.allocate import allocate
 from tallyveil.planning.planner import make_plan
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import read_records
+from tallyveil.records.read import Records, read_records
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.settings import PATHS
@@ -40,7 +39,7 @@ def plan(
         raise InputError("--pure is for a study whose [privacy] gives no budget and no delta.")
     if out is not None:
         require_new(Path(out))
-    population = None if stand_in is None else read_stand_in(loaded, stand_in)
+    population = None if stand_in is None else read_stand_in(loaded, stand_in).truth
     with progress_bar("Planning", None, progress):
         chosen = make_plan(loaded, population, pure=pure)
     settings = chosen.study.settings.as_written()
@@ -59,7 +58,7 @@ def plan(
     return {**describe_budget(chosen.study, allocate(chosen.study)), "expected": expected, "study": settings}
 
 
-def read_stand_in(study: Study, source: TableSource) -> Histograms:
+def read_stand_in(study: Study, source: TableSource) -> Records:
     file = study.settings.records.file
     given = Path(source).resolve() if isinstance(source, str | PathLike) and Path(source).exists() else None
     own = study.document.folder / file if file else None
@@ -67,4 +66,4 @@ def read_stand_in(study: Study, source: TableSource) -> Histograms:
         raise InputError(
             "The stand-in is the confidential records. Settings tuned on them would lie outside the guarantee."
         )
-    return read_records(study, source, role="stand-in").truth
+    return read_records(study, source, role="stand-in")

@@ -37,7 +37,7 @@ from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.progress import progress_bar
 from tallyveil.protection.methods import method_named
 from tallyveil.protection.request import Protected, Request
-from tallyveil.records.read import read_labelled
+from tallyveil.records.read import Records, read_labelled
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import listed, require_confirmed
@@ -114,10 +114,10 @@ def protect(
 
 
 def request_for(
-    study: Study, truth: Histograms, records: "TableSource | None", tables: list[str], levels: list[str], key: bytes
+    study: Study, read: Records, source: "TableSource | None", tables: list[str], levels: list[str], key: bytes
 ) -> Request:
-    published = publish(*choose_tables(study, tables, levels, with_exact=True), truth)
-    return Request(published, truth, cache(lambda: _households(study, truth, records)), key)
+    published = publish(*choose_tables(study, tables, levels, with_exact=True), truth := read.every_row)
+    return Request(published, truth, read.truth, cache(lambda: _households(with_every_row(study), truth, source)), key)
 
 
 def _households(study: Study, truth: Histograms, records: "TableSource | None") -> tuple[People, Ints]:

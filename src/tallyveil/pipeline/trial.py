@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Histograms
 from tallyveil.assess.page import NOTICE
 from tallyveil.attacks.attacker import attacker_for, simulated_list
 from tallyveil.attacks.people import people_in
@@ -20,13 +19,16 @@ from tallyveil.pipeline.protect import request_for
 from tallyveil.pipeline.protected import in_declared_order
 from tallyveil.planning.planner import invented
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.protection.comparison import measured
+from tallyveil.protection.comparison import risks
 from tallyveil.protection.request import Request
+from tallyveil.records.read import Records
 from tallyveil.study.reader import TableSource
 from tallyveil.study.study import Study, revised
-from tallyveil.tables.classes import detail_of
+from tallyveil.tables.classes import detail_of, detail_of_release
 
 SYNTHETIC = "synthetic"
+INVENTED = " [plan] people sets its size."
+DRAFTED = " But some of the study's values were taken from the records, and are not yet declared public."
 
 
 class Attacking(NamedTuple):
@@ -39,45 +41,56 @@ class Attacking(NamedTuple):
 class Trial:
     request: Request
     scorer: Scorer
-    notice: str  # empty for a stand-in
+    people: int
+    notice: str  # empty if nothing came from the records
     notes: list[str]
 
     @cached_property
     def unprotected(self) -> dict[str, Any]:
-        return measured(self.request, self.scorer, self.request.published, 0)
+        return risks(self.scorer, self.request.truth, self.scorer.attacker.detail)
 
 
 def trial_for(
     study: Study,
     records: "TableSource | None",
     stand_in: "TableSource | None",
-    tables: tuple[list[str], list[str]],
+    tables: tuple[list[str], list[str]] | None,
     attacking: Attacking,
     seed: int,
 ) -> Trial:
-    """`tables` are their names and their kinds of area. With a stand-in, the records are never opened."""
-    study, truth, source = _population(in_declared_order(study), records, stand_in)
-    request = request_for(study, truth, source, *tables, simulation_key(seed))
-    attacker, people = attacker_for(study, detail_of(request.published), attacking.tolerance), people_in(truth)
+    """The attacker sees `tables`, as their names and their kinds of area, or with none every cell, as in a release.
+
+    With a stand-in, the records are never opened.
+    """
+    study, read, source = _population(in_declared_order(study), records, stand_in)
+    request = request_for(study, read, source, *(tables or ([], [])), simulation_key(seed))
+    detail = detail_of(request.published) if tables else detail_of_release(request.published)
+    attacker, people = attacker_for(study, detail, attacking.tolerance), people_in(request.truth)
     named = simulated_list(attacker, people, attacking.coverage, attacking.error_rate, np.random.default_rng(seed))
+    is_drafted = any(entry.startswith("attributes.") for entry in study.settings.unconfirmed)
     basis = (
         "These figures come from the true records, so a choice made from them lies outside the guarantee."
         if stand_in is None
-        else "These figures come from a stand-in, not from the records. They hold as far as it is like them."
+        else f"These figures come from a stand-in of {read.people:,}, not from the records. "
+        "They hold as far as it is like them." + INVENTED * (source is None) + DRAFTED * is_drafted
     )
     notes = [basis, attacker.in_words(), list_in_words(attacking.coverage, attacking.error_rate)]
-    return Trial(request, Scorer(attacker, people, named, seed).prepared(), NOTICE * (stand_in is None), notes)
+    if dropped := int(read.every_row.sum() - read.truth.sum()):
+        notes.append(f"The errors of a release include the {dropped:,} rows that max_rows drops.")
+    scorer = Scorer(attacker, people, named, seed).prepared()
+    return Trial(request, scorer, read.people, NOTICE * (stand_in is None or is_drafted), notes)
 
 
 def _population(
     study: Study, records: "TableSource | None", stand_in: "TableSource | None"
-) -> tuple[Study, Histograms, "TableSource | None"]:
+) -> tuple[Study, Records, "TableSource | None"]:
     if stand_in is None:
         return study, read_truth(study, records), records
     if records is not None:
         raise InputError("Give either records or a stand-in.")
     if isinstance(stand_in, str | PathLike) and str(stand_in) == SYNTHETIC and not Path(stand_in).exists():
-        return revised(study, roles=study.settings.roles.model_copy(update={"household": None})), invented(study), None
-    if not (truth := read_stand_in(study, stand_in)).nnz:
+        truth, roles = invented(study), study.settings.roles.model_copy(update={"household": None})
+        return revised(study, roles=roles), Records(truth, truth, int(truth.sum()), []), None
+    if not (read := read_stand_in(study, stand_in)).people:
         raise InputError("The stand-in counts nobody.")
-    return study, truth, stand_in
+    return study, read, stand_in

@@ -36,7 +36,8 @@ def allocate(study: Study) -> Allocation:
         depths = [depth for depth, owner in enumerate(study.declared_levels) if owner == level]
         if (share := max(allocation.path_sums(range(depths[0], depths[-1] + 1)))) > cap:
             raise InputError(
-                f"{study.document.place('plan', 'caps')}: [measure] gives {level} {float(share):.4g}, above its cap."
+                f"{study.document.place('plan', 'caps')}: the split gives {level} {float(share):.4g} of the budget, "
+                f"above its cap of {float(cap):.4g}."
             )
     return allocation
 

@@ -38,7 +38,7 @@ class Budget:
             amount = privacy.epsilon if privacy.delta is None else rho_for(privacy.epsilon, privacy.delta)
         else:
             raise InputError(
-                "give either rho or epsilon. If the study has targets but no budget, run `tallyveil plan` to find one."
+                "give either rho or epsilon. Or give [plan] targets, for which `tallyveil plan` finds a budget."
             )
         unit: Literal["epsilon", "rho"] = "epsilon" if privacy.is_pure else "rho"
         return cls(unit, amount, privacy.neighbours, privacy.delta or DEFAULT_DELTA, privacy.max_rows)

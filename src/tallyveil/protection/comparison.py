@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tallyveil.arrays import Histograms
 from tallyveil.assess.simulations import TOPDOWN, at_epsilon, simulated_counts
 from tallyveil.attacks.filled import filled
 from tallyveil.attacks.reconstruct import reconstruct
@@ -16,7 +17,7 @@ from tallyveil.planning.planner import make_plan
 from tallyveil.protection.request import Request
 from tallyveil.study.settings import ExactSettings
 from tallyveil.study.study import Study, revised
-from tallyveil.tables.classes import detail_of
+from tallyveil.tables.classes import Classes, detail_of
 from tallyveil.tables.published import Published, publish
 
 UNPROTECTED, TRADITIONAL = "no protection", "traditional"
@@ -35,7 +36,7 @@ class Design(NamedTuple):
 
     def tables(self, request: Request, seed: int) -> Published:
         layout = request.published.study
-        counts = simulated_counts(self.study, layout, request.truth, self.estimator, seed)
+        counts = simulated_counts(self.study, layout, request.kept, self.estimator, seed)
         return publish(layout, {grid.kind: grid.questions for grid in request.published.grids}, counts)
 
 
@@ -73,19 +74,29 @@ def _wanting(request: Request) -> Study:
 
 
 def measured(request: Request, scorer: Scorer, published: Published, seed: int) -> dict[str, Any]:
-    """`error` is the L1 error of the published counts, per 100 that they count, averaged over the kinds of area.
+    fitted = reconstruct(published, 1, seed, SOLVER_SECONDS).records
+    row = {"error": table_error(request, published, fitted), "hidden_cells": published.hidden}
+    return row | risks(scorer, fitted, detail_of(published))
+
+
+def table_error(request: Request, published: Published, fitted: Histograms) -> float:
+    """The L1 error of the published counts, per 100 that they count, averaged over the kinds of area.
 
     Counts that must be exact are left out of it.
     """
-    fitted = reconstruct(published, 1, seed, SOLVER_SECONDS).records
     grids = (grid.asking(~exact) for grid, exact in zip(request.published.grids, request.exact, strict=True))
     errors = [
         np.abs(filled(published, fitted, grid.kind, grid.questions) - grid.shown).sum() / grid.shown.sum()
         for grid in grids
         if grid.shown.any()
     ]
-    row: dict[str, Any] = {"error": 100 * float(np.mean(errors or 0)), "hidden_cells": published.hidden}
-    for each in scorer.linkage(scorer.guesses(fitted), detail_of(published)).iter_rows(named=True):
+    return 100 * float(np.mean(errors or 0))
+
+
+def risks(scorer: Scorer, records: Histograms, detail: Classes) -> dict[str, Any]:
+    """Of linking these records to the attacker's list."""
+    row: dict[str, Any] = {}
+    for each in scorer.linkage(scorer.guesses(records), detail).iter_rows(named=True):
         if each["people"] in GROUPS and each["guess"] in GUESSES:
             prefix = f"{GROUPS[each['people']]}_{GUESSES[each['guess']]}"
             row |= {prefix + "confirmed_rate": each["confirmed_rate"], prefix + "precision": each["precision"]}

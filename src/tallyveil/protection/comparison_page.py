@@ -16,7 +16,8 @@ NOTES = [
     "Each point is one simulated run. Only the runs with an epsilon are differentially private.",
     "Error is the sum of the published counts' absolute errors, per 100 that they count, averaged over the kinds of "
     "area. A hidden or merged count takes its value from the best fit to what is shown.",
-    "topdown splits the budget as the study's [measure] does. planned is bayes, with a plan for each epsilon.",
+    "topdown splits the budget as the study's [measure] does, or else evenly. planned is bayes, with a plan for each "
+    "epsilon. Only these tables of theirs are attacked. A release also gives every cell, and `choose` attacks that.",
     "An exact total lies outside the guarantee, so epsilon promises less with exact totals than without. "
     "Those runs keep the same split.",
 ]

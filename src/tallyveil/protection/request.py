@@ -18,6 +18,7 @@ from tallyveil.tables.published import Cells, Grid, Published
 class Request:
     published: Published  # the true tables
     truth: Histograms
+    kept: Histograms  # the rows that a differentially private release would use
     households: Callable[[], tuple[People, Ints]]  # each record's household, or -1
     key: bytes
 

@@ -15,6 +15,7 @@ from tallyveil.records.columns import Columns
 from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
 from tallyveil.records.persons import capped
 from tallyveil.spill import gathered
+from tallyveil.study.codes import folded
 from tallyveil.study.parts import parts_of
 from tallyveil.study.reader import TableSource, read_batches, table_files
 from tallyveil.study.settings import NO_WEIGHTS, WEIGHT
@@ -26,6 +27,7 @@ from tallyveil.study.study import Study, named_file
 class Records:
     truth: Histograms  # a row for each leaf
     every_row: Histograms  # the same, with the rows beyond a person's cap too
+    people: int  # each counted once, if there is an identifier
     files: list[Path]
     notes: list[str] = field(default_factory=list)  # for the data's keeper
     dropped: pl.DataFrame | None = None  # the rows beyond a person's cap
@@ -92,6 +94,7 @@ class _Reading:
         self._notes: list[str] = []
         self._dropped: pl.DataFrame | None = None
         self._beyond_cap: Histograms | None = None
+        self._people = 0
         if (self._settings.identifier is None) != (study.settings.privacy.max_rows is None):
             raise InputError(
                 f"{study.document.place('privacy')}: [records] identifier and [privacy] max_rows go together. "
@@ -101,7 +104,7 @@ class _Reading:
     def records(self, truth: Histograms) -> Records:
         files = table_files(Path(self._source), self._role) if isinstance(self._source, str | PathLike) else []
         every_row = truth if self._beyond_cap is None else truth + self._beyond_cap
-        return Records(truth, every_row, files, self._notes, self._dropped)
+        return Records(truth, every_row, self._people or int(truth.sum()), files, self._notes, self._dropped)
 
     def batches(self, *further: str) -> Iterator[Batch]:
         identifier, most = self._settings.identifier, self._study.settings.privacy.max_rows
@@ -112,6 +115,7 @@ class _Reading:
             )
             shape, is_dropped = (self._study.tree.leaves, self._study.schema.size), kept == 0
             self._beyond_cap = histograms(leaves[is_dropped], cells[is_dropped], 1 + kept[is_dropped], shape)
+            self._people = folded(pl.concat(batch.sheet.frame[identifier] for batch in batches)).n_unique()
             if len(self._dropped):
                 self._notes.append(f"Rows dropped, as no {identifier} may have over {most}: {len(self._dropped):,}.")
             yield from batches

@@ -80,7 +80,7 @@ def boxes(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
     )
 
 
-def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
+def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str, steps: Sequence[str]) -> Spec:
     """The first sex goes left. A band's width is its count for each unit of age, so that unequal bands compare."""
     sexes = table["sex"].unique(maintain_order=True).to_list()[:2]
     side = pl.when(pl.col("sex").eq(sexes[0]) & (len(sexes) > 1)).then(-1).otherwise(1)
@@ -92,13 +92,14 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
         age=pl.col("start").head(1).append(pl.concat_list("start", "end").explode()).append(pl.col("end").tail(1)),
     )
     corners = outline.explode("width", "age").with_row_index("step")
+    named = {"values": [at + 0.5 for at in range(len(steps))], "labelExpr": "steps[floor(datum.value)]"}
     encoding = {
         "x": {
             **number("width", "   |   ".join(sexes)),
             "axis": {"labelExpr": "format(abs(datum.value), '~r')"},
             "stack": None,
         },
-        "y": {**number("age", age), "scale": {"nice": False, "zero": False}},
+        "y": {**number("age", age), "scale": {"nice": False, "zero": False}, **({"axis": named} if steps else {})},
         "detail": {"field": "sex", "type": "nominal"},
         "order": {"field": "step", "type": "quantitative"},
     }
@@ -113,7 +114,7 @@ def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str) -> Spec:
         "mark": {"type": "line", "strokeWidth": 0.9, "opacity": 0.85},
         "encoding": {**encoding, **by_method(methods)},
     }
-    return panels(corners, [truth, _zero("x"), lines], height=210)
+    return panels(corners, [truth, _zero("x"), lines], height=210) | {"params": [{"name": "steps", "value": steps}]}
 
 
 def shares(table: pl.DataFrame, methods: Sequence[str]) -> Spec:

@@ -63,6 +63,8 @@ def rounded(value: float | None, error: float | None = None) -> str:
     """To three figures or as a whole number, with its standard error if it has one."""
     if value is None or math.isnan(value):
         return ""
+    if abs(value) >= 1e15:
+        return f"{value:.3g}"
     decimals = 0 if value == round(value) and not error else min(4, max(0, 2 - math.floor(math.log10(abs(value) or 1))))
     text = f"{round(value, decimals) + 0.0:,.{decimals}f}"
     return f"{text} ± {error:,.{decimals}f}" if error else text

@@ -107,7 +107,7 @@ def require_confirmed(document: Document, settings: Settings) -> None:
         raise InputError(
             f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. "
             "You must choose the budget and the unit of privacy, and declare that each list of values is public. "
-            "Settle each as the file's comments say, and then take it off the list."
+            "Settle each, as the comments in the draft from `init` say, and then take it off the list."
         )
 
 

@@ -131,8 +131,10 @@ class PrivacySettings(Section):
     @property
     def units(self) -> str:
         """What the tables count."""
-        if not self.has_one_row_each:
-            return "records"
+        return self.plural if self.has_one_row_each else "records"
+
+    @property
+    def plural(self) -> str:
         return "people" if self.unit == "person" else f"{self.unit}s"
 
     @property

@@ -103,6 +103,12 @@ def detail_of(published: Published) -> Classes:
     return Classes(own.schema, tuple(mine if mine.any() else theirs for mine, theirs in pairs))
 
 
+def detail_of_release(published: Published) -> Classes:
+    """A release has every attribute. Those of the published tables are reliable only at the detail of those."""
+    detail = detail_of(published)
+    return Classes(detail.schema, tuple(own if own.any() else np.arange(len(own)) for own in detail.of_value))
+
+
 def _crossing(schema: Schema, distinctions: Iterable[tuple[int, Ints]]) -> Classes:
     groupings = [[np.zeros(len(attribute.labels), np.int64)] for attribute in schema.attributes]
     for axis, groups in distinctions:

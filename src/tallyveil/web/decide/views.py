@@ -44,7 +44,8 @@ def controls(workshop: Workshop) -> dict[str, Any]:
         "notice": workshop.trial.notice,
         "notes": [*workshop.trial.notes, *given_away(study.settings), NO_PROOF],
         "units": study.settings.privacy.units,
-        "budgets": [odds_of(Budget.declared(at_step(study, step).settings.privacy)) for step in STEPS],
+        "budgets": [odds_of(Budget.declared(at_step(study, step).settings.privacy), of_a_fact=True) for step in STEPS],
+        "has_exact": bool(study.settings.exact),
         "start": MIDDLE,
         "levels": study.settings.areas.levels,
         "weights": [str(weight) for weight in WEIGHTS],
@@ -66,7 +67,7 @@ def outcome(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
     who = next(name for name in WHO if bare.get(f"{name}_confirmed_rate") is not None)
     return {
         "figures": {
-            **odds_of(Budget.declared(plan.settings.privacy)),
+            **odds_of(Budget.declared(plan.settings.privacy), of_a_fact=True),
             "guarantee": guarantee_in_words(option),
             "who": WHO[who].lower(),
             "exposed": f"{option[f'{who}_confirmed_rate']:.0f}",
@@ -125,7 +126,7 @@ def study_file(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
 def _rows(workshop: Workshop, options: Options, designs: Sequence[Design], runs: int, job: Job) -> list[dict[str, Any]]:
     counts = workshop.counts([(design, seed) for design in designs for seed in range(runs)], job)
     plans = [workshop.plan(design, job) for design in designs]
-    job.begin("Attacking the tables")
+    job.begin("Attacking the release")
     rows = []
     for at, (plan, attack) in enumerate(zip(plans, in_threads(options.attacked, counts[::runs]), strict=True)):
         costs = [options.costs(each) | attack for each in counts[at * runs : (at + 1) * runs]]
@@ -141,10 +142,8 @@ def _economy(workshop: Workshop, choice: Choice, job: Job) -> tuple[Society, Sim
     designs = [choice.design.model_copy(update={"step": step}) for step in FRONTIER_STEPS]
     counts = workshop.counts([(design, seed) for design in designs for seed in range(RUNS)], job)
     losses = np.array([options.costs(each)["squared_money"] for each in counts]).reshape(-1, RUNS)
-    epsilons = np.array([epsilon_at(workshop.study, step) for step in FRONTIER_STEPS])
-    return Society(
-        [everyone(float(options.request.truth.sum()), choice.values.privacy)], choice.values.loss_scale
-    ), Simulated(epsilons, losses)
+    society = Society([everyone(workshop.trial.people, choice.values.privacy)], choice.values.loss_scale)
+    return society, options.frontier([epsilon_at(workshop.study, step) for step in FRONTIER_STEPS], losses)
 
 
 def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
@@ -154,7 +153,7 @@ def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
     specs = {
         "errors": charts.densities(series.densities(percent=False), [OPTION], units),
         "bias": charts.boxes(boxes.filter(pl.col("panel").is_in([k.name for k in kinds[-2:]])), [OPTION], units),
-        "ages": None if pyramids is None else charts.pyramids(pyramids, [OPTION], assessor.roles.ordered[0].name),
+        "ages": None if pyramids is None else charts.pyramids(pyramids, [OPTION], *series.age_axis()),
     }
     rows = []
     for kind in kinds:

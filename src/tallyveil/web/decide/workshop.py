@@ -36,10 +36,10 @@ class Workshop:
     def __init__(
         self, study: Study, records: "TableSource | None", stand_in: "TableSource | None", is_demo: bool
     ) -> None:
-        self.study, self.trial = without_targets(study), trial_for(study, records, stand_in, ([], []), Attacking(), 0)
+        self.study, self.trial = without_targets(study), trial_for(study, records, stand_in, None, Attacking(), 0)
         if is_demo:
             self.trial = replace(self.trial, notice="", notes=[DEMO_NOTE, *self.trial.notes[1:]])
-        self._layout, self._truth = self.trial.request.published.study, self.trial.request.truth
+        self._layout, self._kept = self.trial.request.published.study, self.trial.request.kept
         self._split, self._plan = cache(self._make_split), lru_cache(32)(self._make_plan)
         self._assessor = lru_cache(4)(self._make_assessor)
         self._counts: OrderedDict[Run, Histograms] = OrderedDict()
@@ -88,7 +88,7 @@ class Workshop:
 
     def _simulated(self, run: Run, plan: Study, job: Job, threads: int) -> Histograms:
         if (counts := self._counts.get(run)) is None:
-            counts = simulated_counts(plan, self._layout, self._truth, "bayes", run[1], threads, job.advance)
+            counts = simulated_counts(plan, self._layout, self._kept, "bayes", run[1], threads, job.advance)
         with self._keeping:
             self._counts[run] = counts
             self._counts.move_to_end(run)
@@ -99,7 +99,9 @@ class Workshop:
     def study_file(self, design: Design, job: Job) -> str:
         """With the split that was simulated, so that a release does not plan again."""
         heading = f"# Save this beside the study's own file, as its paths are relative.\n# {self.trial.notes[0]}\n"
-        return heading + tomli_w.dumps(self.plan(design, job).settings.as_written())
+        settings = self.plan(design, job).settings
+        left = [entry for entry in settings.unconfirmed if entry != "privacy.budget"]
+        return heading + tomli_w.dumps(settings.model_copy(update={"unconfirmed": left}).as_written())
 
     def _make_plan(self, design: Design) -> Study:
         privacy = at_step(self.study, design.step).settings.privacy
@@ -117,4 +119,4 @@ class Workshop:
         return make_plan(at_step(self.study, step), advance=advance).study
 
     def _make_assessor(self, area: str | None) -> Assessor:
-        return Assessor(self._layout, self._truth, area)
+        return Assessor(self._layout, self.trial.request.truth, area)

@@ -3,7 +3,7 @@ function decide(study) {
   const step = slider("budget", study.budgets.length, study.start, changed);
   const weights = study.levels.map((_, at) => slider(`weight-${at}`, study.weights.length, EVEN, changed));
   const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
-  let plannedAt = null, pins = [], favourite = null, weighed = null;
+  let plannedAt = null, pins = [], favourite = null, weighed = null, untried = [];
 
   const design = () => ({ step: step(), planned_at: plannedAt, weights: weights.map((weight) => weight()) });
   const values = () => ({
@@ -50,6 +50,11 @@ function decide(study) {
       make("tr", {}, make("th", { colSpan: pins.length + 1, scope: "rowgroup" }, name)), ...rows.map((each) => row(each.flat())));
     const head = make("thead", {}, make("tr", {}, make("th", { scope: "col" }, "Mark the one that you choose"), ...pins.map(heading)));
     $("pins").replaceChildren(head, ...Object.entries(sections).map(section));
+    untried = [];
+  }, () => {
+    // An option that is refused has no column to remove it by.
+    const newest = untried.pop();
+    if (newest) repin(pins.filter((pin) => pin !== newest));
   });
 
   const download = new Task("download", ({ name, text }) => {
@@ -103,7 +108,10 @@ function decide(study) {
     changed();
     repin(pins);
   };
-  $("pin").onclick = () => repin([...pins, (favourite = design())]);
+  $("pin").onclick = () => {
+    untried.push((favourite = design()));
+    repin([...pins, favourite]);
+  };
   $("replan").onclick = () => replan(step());
   $("reset").onclick = () => replan(null);
   $("weigh").onclick = () => welfare.run(choice());

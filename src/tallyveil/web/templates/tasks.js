@@ -1,7 +1,7 @@
 // One kind of request to the server. Its result is greyed and out of reach from the moment that it is out of date.
 class Task {
-  constructor(name, show) {
-    Object.assign(this, { name, show, status: $(`${name}-status`), result: $(name) });
+  constructor(name, show, refused = () => {}) {
+    Object.assign(this, { name, show, refused, status: $(`${name}-status`), result: $(name) });
     this.status.querySelector("[data-act=cancel]").onclick = () => this.stop("Cancelled.", true);
     this.status.querySelector("[data-act=retry]").onclick = () => this.run(...this.last);
   }
@@ -21,7 +21,10 @@ class Task {
     try {
       const { result, error } = await this.read(view, choice, signal);
       if (signal.aborted) return;
-      if (!result) return this.stop(error || "The work was cut short.", true);
+      if (!result) {
+        this.stop(error || "The work was cut short.", true);
+        return error && this.refused();
+      }
       if (this.result) this.result.hidden = false;
       await this.show(result);
       if (signal.aborted) return;
