@@ -40,6 +40,7 @@ NEARLY_EXACT = 30.0  # but none for most of those with this precision
 class Bayes(Estimator):
     pools_upward = True
     is_dense = True
+    repairs = True
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:
         super().__init__(study, tables)

@@ -22,6 +22,7 @@ class Estimator(ABC):
     pools_upward = False
     totals_first = True
     keeps_sums = True  # in rounding
+    repairs = False
     is_dense = False  # whether most cells get a fraction of a person, which makes a flow slow
 
     def __init__(self, study: Study, tables: Sequence[Table]) -> None:

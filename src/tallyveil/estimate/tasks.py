@@ -9,6 +9,8 @@ from tallyveil.arrays import Floats, Histograms
 from tallyveil.estimate.constraints import level_rules
 from tallyveil.estimate.estimator import Estimator
 from tallyveil.estimate.mending import mended
+from tallyveil.estimate.repair import repaired
+from tallyveil.estimate.residuals import Residuals
 from tallyveil.estimate.sweep import descend
 from tallyveil.spill import stacked
 from tallyveil.study.measurements import ExactCounts, Measurements
@@ -45,6 +47,9 @@ class Task:
         counts = descend(self.study, self.measurements, levels, estimator, self.depths, self.parents, threads, advance)
         if self.study.tree.finest in self.depths:
             counts = mended(self.study, counts, [table.rule.table for table in self.exact])
+            if estimator.repairs:
+                exact = [*self.study.rules.exact, *(table.rule for table in self.exact)]
+                counts = repaired(self.study, Residuals(self.study, self.measurements, counts), counts, exact)
         return Estimate(counts.sorted_indices(), estimator.spreads)
 
     @property

@@ -9,6 +9,7 @@ import polars as pl
 import tomli_w
 
 from tallyveil.arrays import Histograms
+from tallyveil.estimate.doubts import Doubt
 from tallyveil.estimate.tasks import Spreads
 from tallyveil.pipeline.layout import AREAS, COUNTS, MEASUREMENTS, MICRODATA, PAGE, STATEMENT, STUDY, UNCERTAINTY
 from tallyveil.report.pages import render_page
@@ -55,10 +56,10 @@ def write_study(folder: Path, study: Study) -> None:
     study.areas.write_parquet(folder / AREAS)
 
 
-def write_uncertainty(folder: Path, spreads: Sequence[Spreads]) -> None:
-    """For each task, the spreads of the prior at each depth, which were fitted to the noisy measurements."""
+def write_uncertainty(folder: Path, spreads: Sequence[Spreads], doubts: Sequence[Doubt]) -> None:
+    """For each task, the spreads of the prior at each depth. They and the doubts come from the noisy measurements."""
     model = {"spreads": [{depth: values.tolist() for depth, values in task.items()} for task in spreads]}
-    (folder / UNCERTAINTY).write_text(json.dumps(model), encoding="utf-8")
+    (folder / UNCERTAINTY).write_text(json.dumps({**model, "doubts": doubts}), encoding="utf-8")
 
 
 def write_statement(folder: Path, statement: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ import polars as pl
 from tallyveil.arrays import Histograms
 from tallyveil.cores import cores
 from tallyveil.errors import InputError, nothing_spent
+from tallyveil.estimate.doubts import doubts
 from tallyveil.estimate.estimators import ESTIMATORS
 from tallyveil.estimate.tasks import Spreads, Task, top_task
 from tallyveil.pipeline import outputs
@@ -193,7 +194,9 @@ def _write(staging: Path, top: Task, result: Result, options: Options, scratch: 
                 blocks = blocks_of(study, top.measurements, exact)
                 write_measurements(staging / MEASUREMENTS, study, tables, blocks, labels, advance)
         outputs.write_study(staging, study)
-    outputs.write_uncertainty(staging, result.spreads)
+    outputs.write_uncertainty(
+        staging, result.spreads, doubts(study, top.measurements, result.counts) if top.is_whole else []
+    )
     outputs.write_statement(staging, result.statement)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tallyveil.arrays import Histograms, Ints, membership
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
+from tallyveil.estimate.doubts import Doubt, reaches
 from tallyveil.pipeline.kept_replicates import KeptReplicates
 from tallyveil.pipeline.layout import UNCERTAINTY
 from tallyveil.pipeline.released import released_counts
@@ -55,7 +56,13 @@ class Uncertain:
     def intervals(self, members: Histograms, table: Table, level: float) -> tuple[Ints, Ints]:
         """The ends as [area, cell]."""
         cells = self.cells_of(table)
-        return intervals(self.sums(members, cells), *self.replicated(members, cells), level)
+        low, high = intervals(sums := self.sums(members, cells), *self.replicated(members, cells), level)
+        down, up = reaches(self.study, (Doubt(*each) for each in self._model.get("doubts", ())), members, table)
+        return np.clip(sums + down, 0, low), np.maximum(high, sums + up)
+
+    @cached_property
+    def _model(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / UNCERTAINTY).read_bytes()))
 
     @cached_property
     def _counts(self) -> Histograms:
@@ -65,7 +72,7 @@ class Uncertain:
     def _replicates(self) -> list[tuple[Histograms, Histograms]]:
         if not self.has_intervals:
             raise InputError("There are no intervals or chances for a release that was imported, or bound to another.")
-        stored = json.loads((self.folder / UNCERTAINTY).read_bytes())["spreads"]
+        stored = self._model["spreads"]
         spreads = [{int(depth): np.array(values) for depth, values in task.items()} for task in stored]
         count, kept = replicate_count(self._counts), KeptReplicates(self.folder, is_public=not self.statement["notice"])
         make = partial(replicate, self.study, self._counts, self.statement["estimator"], spreads)

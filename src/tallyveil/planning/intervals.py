@@ -27,7 +27,7 @@ def intervals(counts: Ints, released: Ints, truths: Ints | Floats, level: float)
     for cell, column in enumerate(counts.T):
         errors = (truths[:, :, cell] - released[:, :, cell]).astype(float)
         present = column[column > 0]
-        cuts = [0, *np.quantile(present, parts, method="lower")] if len(present) and len(parts) else []
+        cuts = [0, *np.quantile(present, parts, method="lower")] if len(present) else []
         edges = np.unique(np.array(cuts, np.int64))
         own, theirs = np.searchsorted(edges, column), np.searchsorted(edges, released[:, :, cell])
         squares = np.bincount(theirs.ravel(), errors.ravel() ** 2, len(edges) + 1)
@@ -44,6 +44,9 @@ def intervals(counts: Ints, released: Ints, truths: Ints | Floats, level: float)
             else:
                 reach = stdtrit(len(errors), (1 + level) / 2) * np.sqrt((errors[:, areas] ** 2).mean(axis=0))
                 low[areas, cell], high[areas, cell] = -reach, reach
+    # An unusual count shrinks in the replicates' populations. The count itself may well have shrunk as much.
+    shrunk = counts - truths.mean(axis=0)
+    low, high = np.minimum(low, shrunk), np.maximum(high, shrunk)
     return (
         np.maximum(counts + np.minimum(np.ceil(low - ROUND_OUT), 0), 0).astype(np.int64),
         (counts + np.maximum(np.floor(high + ROUND_OUT), 0)).astype(np.int64),

@@ -79,7 +79,7 @@ def _guessed_people(study: Study) -> tuple[int, float]:
         return max(FEWEST_PEOPLE, PEOPLE_PER_AREA * areas), UNKNOWN_SIZE
     guess = max(1, round(PEOPLE_PER_SIZE * float(study.areas[size].sum())))
     people = min(guess, max(MOST_PEOPLE, MOST_PER_AREA * areas))
-    return people, guess / people
+    return people, UNKNOWN_SIZE if guess < FEWEST_PEOPLE else guess / people  # a small `size` may be in thousands
 
 
 class Planner:
@@ -114,7 +114,7 @@ class Planner:
         options.sort(key=lambda shares: search.loss(shares, self._budget)[0])
         finest = np.where(np.arange(len(search.allowed)) == len(search.allowed) - 1, TILT, 1.0)[:, None]
         options += [search.within_caps(options[0] * tilt) for tilt in (finest, 1 / finest, TILT ** (sizes == 1))]
-        return options[:1] if self.is_vast else options
+        return list(map(search.guarded, options[:1] if self.is_vast else options))
 
     def spend_budget(self) -> tuple[Floats, Floats]:
         options = self.options()

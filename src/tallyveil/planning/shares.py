@@ -17,6 +17,7 @@ WORTH_A_TABLE = 0.001  # in log error
 TARGET_SHARPNESS = 12.0  # targets are balanced by this power of their ratios, which is near their maximum
 BELIEF = (0.8, 0.2)  # in the likeliest model, and in the other
 NUDGE = 1e-3
+LEAST_FOR_FINEST = 0.15
 PARTS = 10_000
 
 
@@ -82,6 +83,15 @@ class Search:
     def best_from(self, start: Floats, budget: Budget, steps: int) -> Floats:
         rough = self.pruned(self.improve(self.within_caps(start), budget, steps), budget)
         return self.improve(rough, budget, steps // 4)
+
+    def guarded(self, shares: Floats) -> Floats:
+        """With something for the finest areas. Real ones may differ far more than the model's, as a city does."""
+        lacking = LEAST_FOR_FINEST - shares[-1].sum()
+        if lacking <= 0 or not self.model.inexact[-1, 0] or not self.allowed[-1, 0]:
+            return shares
+        raised = shares * (1 - lacking)
+        raised[-1, 0] += lacking  # `total`
+        return self.within_caps(raised)
 
     def pruned(self, shares: Floats, budget: Budget) -> Floats:
         """Without the tables that add next to nothing, as each costs time. One `detailed` always stays."""
