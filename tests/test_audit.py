@@ -349,3 +349,19 @@ def test_a_labelled_table_from_tabulate_can_be_audited(example, tmp_path):
     tallyveil.tabulate(example.out, "band", "block", labels=True, out=tmp_path / "table.xlsx")
     result = tallyveil.audit(tmp_path / "table.xlsx", study=example.folder)
     assert result.reconstruction.filter(pl.col("age") < 2)["count"].sum() == 16
+
+
+@pytest.mark.parametrize(
+    ("where", "limit", "text", "wanted"),
+    [
+        ({"sex": "m"}, {"max": 0}, "ward,sex,count W,,9 W,f,x W,m,x", [(9, 9, "exposed"), (0, 0, "exposed")]),
+        ({"age": 0}, {"min": 5}, "block,sex,count 1,f,0 1,m,x", [(5, None, "varies")]),
+    ],
+)
+def test_bounds_hold_for_larger_areas_and_other_attributes(where, limit, text, wanted):
+    study = {**STUDY, "bounds": [{"where": where, **limit}]}
+    assert found(tallyveil.audit(table(text), study=study, areas=AREAS)) == wanted
+
+
+def test_solutions_without_end_are_never_all_listed():
+    assert tallyveil.audit(table("trade,count mills,10 shops,3 mines,x")).figures["all_solutions"] is False

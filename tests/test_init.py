@@ -102,6 +102,7 @@ PLAIN = [(str(age), None) for age in range(1, 99)]
         ([(f"{age:02}", None) for age in range(100)], ["00", "07", "99"], []),
         ([("0 to 120", "Age in years")], ["0", "7", "120"], []),
         ([("0", "under 1 year"), *PLAIN, ("99", "99 or more")], ["0", "7", "99"], ["columns.age"]),
+        ([("<1", "baby"), ("1-89", "years"), ("90+", "90 and over")], ["<1", "7", "90+"], []),
         ([("0 to 89", None), ("90", "90 or more")], ["0", "7", "90"], ["columns.age"]),
     ],
 )
@@ -113,6 +114,17 @@ def test_every_number_goes_into_its_bin(tmp_path, book, ages, unconfirmed):
 def test_a_code_stays_out_of_the_bins_however_it_is_written(tmp_path, code, label, unconfirmed):
     found = binned(tmp_path, [("0 to 98", None), (code, label)], ["98", code, f"{code}.000"])
     assert found == (unconfirmed, {"65 and over": 1, label: 2})
+
+
+def test_a_range_of_codes_and_a_lone_number_stay_out_of_the_bins(tmp_path):
+    found = binned(tmp_path, [("0 to 110", None), ("997 to 998", "Missing"), ("999", None)], ["70", "998", "999"])
+    assert found == (["columns.age"], {"65 and over": 1, "Missing": 1, "999": 1})
+
+
+def test_a_codebook_may_use_other_headings_and_name_an_attribute_once(files, tmp_path):
+    (tmp_path / "book.csv").write_text("Variable,Code,Value label\nsex,1,female\n,2,male\n")
+    tallyveil.init(**files)
+    assert load_study(".").settings.attributes == {"sex": ["female", "male"]}
 
 
 def test_a_number_beyond_the_codebook_is_not_put_in_the_last_bin(tmp_path):

@@ -123,7 +123,12 @@ def test_values_that_differ_only_in_case_are_not_guessed(example):
 
 
 @pytest.mark.parametrize(
-    "second", [CLEAN.tail(3).rename({"sex": "gender"}), CLEAN.tail(3).rename(lambda name: name[::-1]).with_columns(x=1)]
+    "second",
+    [
+        pl.concat([CLEAN.select("block", born=1990)] * 3),
+        CLEAN.tail(3).rename({"sex": "gender"}),
+        CLEAN.tail(3).rename(lambda name: name[::-1]).with_columns(x=1),
+    ],
 )
 def test_a_second_sheet_is_known_by_its_values(example, tmp_path, second):
     with xlsxwriter.Workbook(tmp_path / "r.xlsx") as book:
@@ -138,7 +143,10 @@ def test_notes_and_lists_of_codes_may_have_their_own_sheets(example, tmp_path):
         pl.DataFrame({name: ["see", "the manual"] for name in "abcde"}).write_excel(book, "Notes")
         CLEAN.write_excel(book, "Cases")
         CLEAN.select("block", name=pl.lit("High Street")).write_excel(book, "Blocks")
+        pl.DataFrame({"version": [1, 2], "by": ["A", "B"]}).write_excel(book, "Log")
         book.add_worksheet("Empty")
+    notes = tallyveil.check(example, records=tmp_path / "r.xlsx")["notes"]
+    assert notes == [f'The sheet "{name}" of r.xlsx is not read.' for name in ("Notes", "Blocks", "Log")]
     assert people(example, tmp_path / "r.xlsx").equals(people(example))
 
 

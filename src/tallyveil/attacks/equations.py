@@ -207,14 +207,19 @@ def _adds_nothing(published: Published, grid: Grid) -> bool:
 
 
 def _bounds(published: Published) -> list[Grid]:
-    """The study's public bounds, as one more grid. Those on attributes that no table covers would add nothing."""
+    """The study's public bounds, as one more grid, summed over the smallest published areas.
+
+    One on an attribute that no table covers gives only a least count, which is no news beside exact tables.
+    """
     study, covered = published.study, {attribute.axis for attribute in classes_of(published).covered}
-    variables, asked, limits = list[Variable](), list[range](), []
+    variables, asked, limits, finest = list[Variable](), list[range](), [], published.finest
     for rule, bound in zip(study.settings.bounds, study.rules.bounds, strict=False):
-        own = [study.schema.variable(name) for name in rule.where]
-        if published.finest.kind == study.codes.name and not rule.soft and {v.axis for v in own} <= covered:
+        own = [v for v in map(study.schema.variable, rule.where) if v.axis in covered]
+        is_covered = len(own) == len(rule.where)
+        if not rule.soft and (is_covered or (rule.min and not finest.is_exact)):
             asked.append(range(len(variables), len(variables) + len(own)))
-            limits.append((bound.lower, bound.upper))
+            ends = bound.lower, bound.upper if is_covered else bound.upper + np.inf
+            limits.append([np.asarray(study.members(finest.kind) @ end) for end in ends])
             for v in own:
                 meets = np.isin(v.label_of_value, v.positions(rule.where[v.name])).astype(np.int64)
                 words = describe_where({v.name: rule.where[v.name]}, "the public bound on those")
@@ -226,4 +231,4 @@ def _bounds(published: Published) -> list[Grid]:
         [[ALL] * len(schema.attributes) + [1 if at in own else ALL for at in range(len(variables))] for own in asked]
     )
     low, high = np.minimum(limits, NO_LIMIT).astype(np.int32).transpose(1, 2, 0)
-    return [Grid(study.codes.name, Questions(schema, positions), np.full(low.shape, ABSENT, np.int32), low, high)]
+    return [Grid(finest.kind, Questions(schema, positions), np.full(low.shape, ABSENT, np.int32), low, high)]

@@ -137,6 +137,7 @@ class _Reading:
         weights = (name for name in sheet.headings if name not in wanted and re.search(WEIGHT, name))
         self._notes = [
             *columns.notes(),
+            *(f'The sheet "{name}" of {sheet.name} is not read.' for name in sheet.unread),
             *(f'The column "{name}" is not used: counts are unweighted.' for name in weights),
         ]
 

@@ -46,4 +46,4 @@ def every_solution(system: System, counted: Bools, most: int, clock: Clock) -> t
     while (outcome := model.any(clock)).values is not None and len(found) < most:
         found.append(outcome.values)
         model.exclude(outcome.values, counted)
-    return found, outcome.values is None and outcome.is_proved
+    return found, outcome.values is None and outcome.is_proved and not any(map(model.is_endless, found))

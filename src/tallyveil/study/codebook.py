@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,11 +11,17 @@ import polars as pl
 
 from tallyveil.errors import InputError
 from tallyveil.study.reader import TableSource, read_headings, read_table
+from tallyveil.study.settings import MISSING
 from tallyveil.study.text import read_text
 
 SPAN = r"(-?\d+)\s*(?:to|\.\.)\s*(-?\d+)"
 WHOLE = r"0|-?[1-9]\d{0,17}"
 NUMBER = r"[-+]?\d{1,15}(\.\d+)?"
+HEADINGS = {
+    "attribute": ["attribute", "variable"],
+    "value": ["value", "code"],
+    "label": ["label", "value label", "description", "meaning"],
+}
 
 
 @dataclass
@@ -36,9 +42,17 @@ def as_value(code: str) -> str | int:
 def read_codebook(source: TableSource) -> dict[str, Entry]:
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".json":
         return _from_json(Path(source))
-    columns = ["attribute", "value"]
-    columns += ["label"] * ("LABEL" in read_headings(source, columns, "codebook"))
-    sheet, entries = read_table(source, columns, "codebook"), dict[str, Entry]()
+    headings = read_headings(
+        source, [name for names in HEADINGS.values() for name in names], "codebook", as_written=True
+    )
+    plain = {heading.casefold().replace("_", " "): heading for heading in headings}
+    found = {
+        column: next((plain[name] for name in names if name in plain), column) for column, names in HEADINGS.items()
+    }
+    columns = ["attribute", "value", *["label"] * (found["label"] in headings)]
+    sheet, entries = read_table(source, [found[column] for column in columns], "codebook"), dict[str, Entry]()
+    frame = sheet.frame.rename({found[column]: column for column in columns})
+    sheet = replace(sheet, frame=frame.with_columns(pl.col("attribute").forward_fill()))  # it may be named only once
     sheet.filled("value")
     sheet.filled("attribute")
     sheet.spelled_one_way("attribute", what="attribute")
@@ -48,7 +62,8 @@ def read_codebook(source: TableSource) -> dict[str, Entry]:
 
     def note(attribute: str, value: str, label: str | None = None) -> None:
         entry = entries.setdefault(attribute, Entry())
-        if (span := re.fullmatch(SPAN, value)) and bands[attribute] == 1:  # beside others, it is one band's name
+        is_alone = bands[attribute] == 1 and not re.search(MISSING, label or "")  # beside others, it is a band's name
+        if (span := re.fullmatch(SPAN, value)) and is_alone:
             entry.span = int(span[1]), int(span[2])
         elif (code := re.sub(r"^(\d+)\.0$", r"\1", value)) in entry.labels:
             raise InputError(f'{attribute} has the value "{value}" already.')

@@ -11,6 +11,7 @@ from tallyveil.study.schema import bin_labels
 from tallyveil.study.settings import MISSING, NO_WEIGHTS, WEIGHT
 
 MOST_NUMBERS, UNKNOWN = 1000, "unknown"
+RANGE = r"(-?\d+)\s*(?:to|\.\.|-|\u2013)\s*(\d+)"
 
 
 class Drafted(NamedTuple):
@@ -33,7 +34,7 @@ def drafted(name: str, entry: Entry, edges: Sequence[float] | None, *, has_blank
         }
     )
     if edges:
-        labels, ends, doubts = _left_by_bins(entry, edges[0])
+        labels, ends, doubts = _left_by_bins(entry, edges)
         if ends and not is_public:
             doubts.append(f"The numbers in the records run from {min(ends):g} to {max(ends):g}. Is any of them a code?")
         most = max(ends) if ends and is_public and max(ends) >= edges[-1] else None
@@ -53,19 +54,42 @@ def drafted(name: str, entry: Entry, edges: Sequence[float] | None, *, has_blank
     return Drafted(listed, {key: own for key, own in column.items() if own not in (None, [], {})}, doubts)
 
 
-def _left_by_bins(entry: Entry, first: float) -> tuple[dict[str, str | int], list[float], list[str]]:
-    """The codes that stay out of the bins, the numbers that go in, and what was a guess.
+def _left_by_bins(entry: Entry, edges: Sequence[float]) -> tuple[dict[str, str | int], list[float], list[str]]:
+    """The codes that need a rule, the numbers that go into the bins by themselves, and what was a guess.
 
     A number with a label may be an amount, as "99 or more" is, or a code. One with neighbours is binned.
     """
-    numbers = {code: float(code) for code in entry.labels if re.fullmatch(NUMBER, code)}
-    amounts = {code: own for code, own in numbers.items() if not re.search(MISSING, str(entry.labels[code]))}
-    (low, high), listed, doubts = entry.span or (math.inf, -math.inf), set(amounts.values()), list[str]()
+    labels, ends, doubts = _without_ranges(entry, edges)
+    numbers = {code: float(code) for code in labels if re.fullmatch(NUMBER, code)}
+    amounts = {code: own for code, own in numbers.items() if not re.search(MISSING, str(labels[code]))}
+    low, high, listed = min(ends, default=math.inf), max(ends, default=-math.inf), set(amounts.values())
     for code, number in list(amounts.items()):
-        if not re.fullmatch(NUMBER, str(label := entry.labels[code])):
-            if number < first or not (low - 1 <= number <= high + 1 or {number - 1, number + 1} & listed):
+        is_near = low - 1 <= number <= high + 1 or (not ends and {number - 1, number + 1} & listed)
+        if str(labels[code]) not in (code, code.lstrip("0") or "0") or (ends and not is_near and number > high):
+            if number < edges[0] or not is_near:
                 del amounts[code]
             fate = "is binned as a number" if code in amounts else "is kept out of the bins, by the codes below"
-            doubts += [f"{code}, {label!r}, {fate}."] * (number >= first)
-    left = {code: label for code, label in entry.labels.items() if code not in amounts}
-    return left, [*(entry.span or ()), *amounts.values()], doubts
+            doubts.append(f"{code}, {labels[code]!r}, {fate}.")
+    return {code: label for code, label in labels.items() if code not in amounts}, [*ends, *amounts.values()], doubts
+
+
+def _without_ranges(entry: Entry, edges: Sequence[float]) -> tuple[dict[str, str | int], list[float], list[str]]:
+    """A range is of amounts, or else of codes for a missing one. A code such as "90+" goes to its bin."""
+    labels, ends, doubts, bins = dict[str, str | int](), list(entry.span or ()), list[str](), bin_labels(edges)
+    for code, label in entry.labels.items():
+        span, end = re.fullmatch(RANGE, code), re.fullmatch(r"(<|under )?\s*(\d+)(\+| (?:or|and) (?:more|over))?", code)
+        if re.search(MISSING, str(label)) and re.search(r"\d", str(label)) and re.search(r"\d", code):
+            doubts.append(f"{code}, {label!r}, is taken to mean that the number is missing.")
+        if span and not re.search(MISSING, str(label)):
+            ends += [int(span[1]), int(span[2])]
+        elif span and int(span[2]) - int(span[1]) < MOST_NUMBERS:
+            labels |= dict.fromkeys(map(str, range(int(span[1]), int(span[2]) + 1)), label)
+        elif end and end[3] and int(end[2]) >= edges[-1]:
+            labels[code] = bins[-1]
+        elif end and end[1] and edges[0] <= 0 and int(end[2]) <= [*edges, math.inf][1]:
+            labels[code] = bins[0]
+        else:
+            labels[code] = label
+            if re.search(r"\d", code) and not re.fullmatch(NUMBER, code):
+                doubts.append(f"{code!r} is kept out of the bins, by the codes below.")
+    return labels, ends, doubts

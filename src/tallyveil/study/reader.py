@@ -147,7 +147,8 @@ def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
     for name in () if isinstance(columns, Likely) else sorted(grids.keys() - {best}):
         if continues(grids[best].slice(first), positions, grids[name], headers[name]):
             raise InputError(f'{path.name}: the sheet "{name}" seems to hold more of the table in "{best}". Keep one.')
-    return _sheet(grids[best].slice(first), positions, header, path.name, "row", first + 1)
+    unread = tuple(name for name, grid in grids.items() if name != best and len(grid))
+    return replace(_sheet(grids[best].slice(first), positions, header, path.name, "row", first + 1), unread=unread)
 
 
 def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:

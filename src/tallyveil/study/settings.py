@@ -27,7 +27,10 @@ from tallyveil.study.fields import (
 
 STUDY_FORMAT = 1
 WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # in a column's name
-MISSING = r"(?i)\b(unknown|missing|refused|n/a|(not|don't|do not) (known?|stated|given|recorded|reported|applicable))\b"
+MISSING = (  # in a value's label
+    r"(?i)\b(unknown|missing|refused|n/a|no answer"
+    r"|(not|don't|do not) (known?|stated|given|recorded|reported|applicable))\b"
+)
 NO_WEIGHTS = (
     "Survey weights cannot be used. A weighted person moves a count by their weight, and weights are fitted to other "
     "people's answers, so the noise would hide nobody. Release unweighted counts"

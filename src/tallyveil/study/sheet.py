@@ -25,6 +25,7 @@ class Sheet:
     lines: Ints
     headings: tuple[str, ...]  # those not asked for too
     is_whole: bool = True  # or else one batch of a longer table
+    unread: tuple[str, ...] = ()  # a workbook's other sheets
 
     def with_columns(self, columns: Iterable[pl.Expr | pl.Series]) -> "Sheet":
         return replace(self, frame=self.frame.with_columns(columns))

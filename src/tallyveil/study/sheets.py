@@ -9,18 +9,21 @@ SAMPLE = 2000
 
 
 def continues(body: pl.DataFrame, wanted: dict[str, int], other: pl.DataFrame, header: Header) -> bool:
-    """Whether another sheet has the wanted columns, by their headings or by their values, or is laid out alike."""
+    """Whether another sheet has all the wanted columns, or repeats the values of the first, or is laid out alike.
+
+    A list of codes has each value once, and records have the same few again and again.
+    """
     other = other.head(SAMPLE).filter(pl.any_horizontal(pl.all().is_not_null())) if other.width else other
-    headings = {heading.strip().casefold() for heading in header.headings}
     theirs = [loosely(column.drop_nulls()) for column in other]
 
-    def is_there(name: str, at: int) -> bool:
+    def like(at: int) -> list[int]:
         known = loosely(body[:, at].unique()).implode()
-        return name.casefold() in headings or any(2 * own.is_in(known).sum() >= len(own) > 0 for own in theirs)
+        return [number for number, own in enumerate(theirs) if 2 * own.is_in(known).sum() >= len(own) > 0]
 
-    lacking = sum(not is_there(name, at) for name, at in wanted.items())
-    is_alike = not header.named and len(other) > 0 and _digits(other) == _digits(body.head(SAMPLE))
-    return lacking <= (len(wanted) > 2) or is_alike  # one column, such as an identifier, may have only new values
+    matches = [like(at) for at in wanted.values()]
+    has_all = header.named == len(wanted) or (all(matches) and len(set().union(*matches)) >= len(wanted))
+    repeats = any(len(theirs[number]) > 2 * theirs[number].n_unique() for number in matches[0])
+    return has_all or repeats or (not header.named and len(other) > 0 and _digits(other) == _digits(body.head(SAMPLE)))
 
 
 def _digits(grid: pl.DataFrame) -> list[bool]:

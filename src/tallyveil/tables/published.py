@@ -88,7 +88,7 @@ class Published:
 
     @property
     def finest(self) -> Grid:
-        return max(self.grids, key=lambda grid: len(grid.shown))
+        return max(self.grids, key=lambda grid: (len(grid.shown), grid.kind == self.study.codes.name))
 
     def answers(self, leaves: Histograms) -> Iterator[Cells]:
         """What these records would give in each grid."""
