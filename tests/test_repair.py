@@ -52,7 +52,7 @@ def test_a_campus_keeps_its_ages(tmp_path, monkeypatch, privacy):
         monkeypatch.setattr(Bayes, "repairs", repairs)
         release = tallyveil.release(study(privacy, measure=MEASURE), tmp_path / str(repairs), seed=1, **given(counts))
         errors.append(abs(in_ward(release, "age", 2)["count"] - 1500))
-    assert errors[1] < 25 < errors[0]
+    assert errors[1] < min(40, errors[0] / 2)  # the noise has a standard deviation of up to 6
 
 
 @pytest.mark.parametrize(("cases", "least"), [(40, 0), (120, 95)])

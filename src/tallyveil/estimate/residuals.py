@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Histograms, Ints, membership
+from tallyveil.arrays import Bools, Floats, Histograms, Ints, membership
 from tallyveil.estimate.pooling import LEAST_VARIANCE
 from tallyveil.study.measurements import Measurements
 from tallyveil.study.queries import Counts
@@ -24,7 +24,12 @@ class Residuals:
         self.starts = np.append(0, sizes[checked].cumsum())
         self.table_of = np.arange(len(checked)).repeat(sizes[checked])
         self.gaps, self.precision = np.zeros((tree.size, self.starts[-1])), np.zeros((tree.size, len(checked)))
-        queries, self.measured = (offsets[checked] - self.starts[:-1])[self.table_of] + np.arange(self.starts[-1]), 1
+        self._query_of, self._checked, self._shift = (
+            measurements.queries.of_cell,
+            checked,
+            offsets[checked] - self.starts[:-1],
+        )
+        queries, self.measured = self._shift[self.table_of] + np.arange(self.starts[-1]), 1
         for depth in reversed(range(len(tree.levels))):
             if (nodes := tree.nodes(depth)).start < tree.first_whole:
                 break
@@ -36,6 +41,14 @@ class Residuals:
             self.precision[span], self.measured = own, self.measured + len(read) * len(nodes)
             if depth < tree.finest:
                 self._pool(span, tree.first_child[nodes.start : nodes.stop + 1])
+
+    def columns_of(self, cells: Ints) -> Ints:
+        """As [cell, table]."""
+        return np.asarray(self._query_of[cells][:, self._checked] - self._shift)
+
+    def counted_in(self, column: int, cells: Ints | slice = slice(None)) -> Bools:
+        table = self.table_of[column]
+        return np.asarray(self._query_of[cells, self._checked[table]] == column + self._shift[table])
 
     def _pool(self, nodes: slice, first_child: Ints) -> None:
         children, sizes = slice(first_child[0], first_child[-1]), np.diff(first_child)

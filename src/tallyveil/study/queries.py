@@ -26,23 +26,23 @@ class Queries:
     def __init__(self, groupings: Sequence[Ints], sizes: Sequence[int]) -> None:
         self.offsets = np.cumsum([0, *sizes], dtype=np.int64)
         self.size = int(self.offsets[-1])
-        self._of_cell = np.empty((len(groupings[0]), len(groupings)), np.int32)
+        self.of_cell = np.empty((len(groupings[0]), len(groupings)), np.int32)
         for column, grouping in enumerate(groupings):
-            self._of_cell[:, column] = grouping + self.offsets[column]
+            self.of_cell[:, column] = grouping + self.offsets[column]
 
     @classmethod
     def of_tables(cls, schema: Schema, tables: Sequence[Table]) -> "Queries":
         return cls([schema.grouping(table) for table in tables], [table.size for table in tables])
 
     def rows(self, cells: Ints) -> Rows:
-        return Rows(*_distinct_queries(self._of_cell, self.size, cells))
+        return Rows(*_distinct_queries(self.of_cell, self.size, cells))
 
     def grouping_of(self, queries: Ints) -> Ints:
         return self.offsets[1:].searchsorted(queries, side="right")
 
     def answer(self, counts: "Counts", edges: Ints, queries: Ints) -> Ints:
         """The answers to distinct queries as [query, node], where a node sums the rows between two edges."""
-        return _answer(self._of_cell, self.size, counts.starts[edges], counts.cells, counts.counts, queries)
+        return _answer(self.of_cell, self.size, counts.starts[edges], counts.cells, counts.counts, queries)
 
 
 class Counts(NamedTuple):
