@@ -147,6 +147,19 @@ def test_no_name_of_a_file_or_a_column_of_the_records_is_published(files, tmp_pa
     assert not [path for path in (tmp_path / "out" / "public").iterdir() if b"Smith" in path.read_bytes()]
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("Made by,the map room\ntown,ward\nE,W1\nE,W2\nF,W3\n", "the header is on line 2"),
+        ("town,ward\nEast,W1\nEAST,W2\nWest,W3\nWest,W4\n", "Spell one area one way"),
+    ],
+)
+def test_a_flaw_in_the_areas_does_not_change_the_guess_of_levels(files, tmp_path, text, said):
+    (tmp_path / "wards.csv").write_text(text)
+    with pytest.raises(InputError, match=said):
+        tallyveil.init(**files)
+
+
 def test_a_population_is_not_a_level_and_uneven_branches_are_declared(files):
     areas = pl.DataFrame({"district": ["D", "D", "E"], "ward_name": ["A", "B", "C"], "population": ["1,200", "7", "8"]})
     assert tallyveil.init("guessed", **files | {"areas": areas})["levels"] == ["district", "ward_name"]

@@ -75,12 +75,12 @@ def within_reach(equations: Equations) -> Equations:
     return equations
 
 
-def cell_ranges(published: Published, contradictory: Bools | None, seconds: float) -> pl.DataFrame:
+def cell_ranges(published: Published, contradictory: Bools | None, clock: Clock) -> pl.DataFrame:
     """Every hidden or inexact count and every hidden sum, with the least and the most that it can be.
 
     `sharp` says that both ends can be reached. Otherwise the true range may be narrower.
     """
-    equations, clock = within_reach(Equations(published)), Clock(seconds)
+    equations = within_reach(Equations(published))
     facts, limits, frames = _in_doubt(equations)
     seen = np.tile([[1], [0]], len(facts))  # nothing yet
     is_void, apart = np.zeros(len(facts), bool), list(parts(equations))

@@ -24,6 +24,7 @@ from tallyveil.pipeline.private import private_folder
 from tallyveil.pipeline.protected import in_declared_order, protection_of, tables_file
 from tallyveil.progress import progress_bar
 from tallyveil.report.files import write_table
+from tallyveil.solving.solver import Clock
 from tallyveil.study.document import StudySource
 from tallyveil.study.reader import TableSource
 from tallyveil.study.references import require_among
@@ -103,7 +104,7 @@ def audit(
                 found,
                 published.missed_by(found.records),
                 clashes,
-                cell_ranges(found.equations.published, found.contradictory, time_limit),
+                cell_ranges(found.equations.published, found.contradictory, Clock(time_limit)),
                 certain_records(found, time_limit),
                 variability(found, time_limit),
                 None if listing is None else (len(listing[0]), listing[1]),

@@ -13,6 +13,7 @@ from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.protection.request import Protected, Request
 from tallyveil.solving.search import NEVER, hide_complements, start_walk
+from tallyveil.solving.solver import Clock
 from tallyveil.tables.columns import PLACES
 from tallyveil.tables.published import HIDDEN, NO_LIMIT, Published
 from tallyveil.tables.writing import require_free_names
@@ -96,7 +97,7 @@ def _freed(equations: Equations, exact: list[Bools], truth: Histograms, batch: I
 def _audit(published: Published, small: list[Bools]) -> None:
     """A second opinion, by the audit's arithmetic on what is to be published."""
     require_free_names(published.study, PLACES)
-    found = cell_ranges(published, None, 0)
+    found = cell_ranges(published, None, Clock(0, searches=False))
     if published.study.tree.leaves > 1:  # kinds of area that the audit had to leave out come last
         found = found.sort(pl.col("level").cast(pl.Enum([grid.kind for grid in published.grids])), maintain_order=True)
     is_small = np.concatenate([own[grid.is_in_doubt] for grid, own in zip(published.grids, small, strict=True)])

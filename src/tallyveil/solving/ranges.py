@@ -46,7 +46,7 @@ def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_
     """
     sums, wanted = system.sums.matrix @ solution, lowest | highest
     found = Ranges(system.sums.low.copy(), np.minimum(system.sums.high, system.most), sums, sums.copy())
-    if not len(system.weighted):
+    if clock.searches and not len(system.weighted):
         found.most[found.high >= UNLIMITED] = UNLIMITED
         walk = start_walk(system, solution.copy(), solution.astype(float), BRIEF)
         stretch(walk, lowest, highest, found.least, found.most)

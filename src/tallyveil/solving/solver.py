@@ -19,8 +19,9 @@ STRATEGIES = 8
 class Clock:
     """The time left for proofs. No one question may take more than a share of the whole."""
 
-    def __init__(self, seconds: float, share: float = 0.25) -> None:
-        self._end, self._each = time.monotonic() + seconds, share * seconds
+    def __init__(self, seconds: float, share: float = 0.25, *, searches: bool = True) -> None:
+        """The local search for other solutions is not timed, but can be left out."""
+        self._end, self._each, self.searches = time.monotonic() + seconds, share * seconds, searches
 
     def is_running(self) -> bool:
         return self.allowed > 0

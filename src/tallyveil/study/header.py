@@ -50,15 +50,19 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Sequence[Row], columns: Sequence[str]) -> Header:
-    """The first row that names the most columns."""
+    """The first row that names the most columns. If none names any, the last before every row has digits."""
 
     def named(row: Row) -> int:
         return sum(_folded(column) in map(_folded, row) for column in columns)
 
-    candidates = (
+    candidates = [
         Header([cell or "" for cell in row], rows[:at], named(row)) for at, row in enumerate(rows) if any(row)
-    )
-    return max(candidates, key=lambda header: header.rank, default=Header([], [], 0))
+    ]
+    best = max(candidates, key=lambda header: header.rank, default=Header([], [], 0))
+    equals = [] if best.named else [header for header in candidates if header.rank == best.rank]
+    has_digits = [any(map(str.isdigit, "".join(header.headings))) for header in equals]
+    wordy = has_digits.count(False)
+    return equals[wordy - 1] if 0 < wordy < len(equals) and not any(has_digits[:wordy]) else best
 
 
 def _folded(heading: str | None) -> str:

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from tallyveil.errors import InputError
+from tallyveil.study.codes import folded
 from tallyveil.study.reader import TableSource, read_headings, read_table
 
 AMOUNT = r"(?i)^pop|population|resident|people|persons|households|dwellings|size|total|^count$|^l(at|on)|km2"
@@ -20,6 +21,7 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
     sheet = read_table(source, headings, "areas")
     frame = sheet.frame.select(name for name in headings if not sheet.frame[name].has_nulls())
     frame = frame.drop(name for name in frame.columns if re.search(AMOUNT, name) and not _has_letters(frame[name]))
+    frame = pl.DataFrame(map(folded, frame))  # a level is still one if some row spells it another way
     sizes = {name: frame[name].n_unique() for name in frame.columns}
     unique = [name for name in sizes if sizes[name] == len(frame)]
     unique.sort(key=lambda name: (name not in likely, "name" in name.casefold()))
@@ -32,7 +34,7 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
             continue
         if sizes[name] == sizes[below] and _has_letters(frame[name]) and below not in names:
             names[below] = name
-        elif 3 * sizes[name] <= 2 * sizes[below]:
+        elif 1 < sizes[name] <= 2 * sizes[below] / 3:
             levels.append(name)
     return levels[::-1], names, [name for name in headings if name not in (*levels, *names.values())]
 
