@@ -57,7 +57,9 @@ def main(people):
         for number, options in enumerate(
             (["sf1-blocks", "--no-variability"], ["sf1-blocks"], ["sf1", "--no-variability"], ["sf1"])
         ):
-            seconds, megabytes = command(["attack", folder / "study", "-o", folder / str(number), "--tables", *options])
+            seconds, megabytes = command(
+                "attack", [folder / "study", "-o", folder / str(number), "--tables", *options], {}
+            )
             print(f"attack --tables {' '.join(options)}: {seconds:.1f} s, {megabytes:,.0f} MB")
             print("   ", json.loads((folder / str(number) / "attack.json").read_text())["variability"])
 
