@@ -218,8 +218,7 @@ def _bounds(published: Published) -> list[Grid]:
         is_covered = len(own) == len(rule.where)
         if not rule.soft and (is_covered or (rule.min and not finest.is_exact)):
             asked.append(range(len(variables), len(variables) + len(own)))
-            ends = bound.lower, bound.upper if is_covered else bound.upper + np.inf
-            limits.append([np.asarray(study.members(finest.kind) @ end) for end in ends])
+            limits.append((bound.lower, bound.upper if is_covered else bound.upper + np.inf))
             for v in own:
                 meets = np.isin(v.label_of_value, v.positions(rule.where[v.name])).astype(np.int64)
                 words = describe_where({v.name: rule.where[v.name]}, "the public bound on those")
@@ -230,5 +229,7 @@ def _bounds(published: Published) -> list[Grid]:
     positions = np.array(
         [[ALL] * len(schema.attributes) + [1 if at in own else ALL for at in range(len(variables))] for own in asked]
     )
-    low, high = np.minimum(limits, NO_LIMIT).astype(np.int32).transpose(1, 2, 0)
+    members = study.members(finest.kind)
+    summed = [[np.asarray(members @ end) for end in ends] for ends in limits]
+    low, high = np.minimum(summed, NO_LIMIT).astype(np.int32).transpose(1, 2, 0)
     return [Grid(finest.kind, Questions(schema, positions), np.full(low.shape, ABSENT, np.int32), low, high)]

@@ -40,7 +40,9 @@ def parts(equations: Equations) -> Iterator[Part]:
     for own in sorted(tables, key=sorted):
         others = Axes().union(*(table for table in tables if not table <= own))
         alone, outside = tuple(own - others), tuple(others - own)
+        if not (alone and outside):
+            continue
         # An impossible cell can forbid a swap.
         can_swap = possible == possible.any(alone, keepdims=True) & possible.any(outside, keepdims=True)
-        if alone and outside and can_swap.all():
+        if can_swap.all():
             yield Part(cells(own), cells(own & others))

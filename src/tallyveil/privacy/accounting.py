@@ -83,15 +83,17 @@ class Budget:
 
     def left_after(self, total: "Budget") -> Fraction:
         """Negative if the total is more, or is in another unit or of other neighbours."""
-        is_comparable = (total.unit, total.neighbours) == (self.unit, self.neighbours)
-        return self.amount - total.amount if is_comparable else Fraction(-1)
+        return self.amount - total.amount if self._is_like(total) else Fraction(-1)
+
+    def _is_like(self, other: "Budget") -> bool:
+        return (other.unit, other.neighbours) == (self.unit, self.neighbours)
 
     def overspent(self, total: "Budget", name: str) -> str:
         """Why this limit refuses a charge that would make this total, or nothing if it allows it."""
         if self.left_after(total) >= 0:
             return ""
-        is_alike = (total.unit, total.neighbours) == (self.unit, self.neighbours)
-        why = "" if is_alike else " The one kind of guarantee cannot be converted to the other, whatever its size."
+        unlike = " The one kind of guarantee cannot be converted to the other, whatever its size."
+        why = "" if self._is_like(total) else unlike
         return f"This would bring the total to {total}, and {name} is {self}.{why}"
 
     def __str__(self) -> str:
