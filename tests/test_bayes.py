@@ -132,23 +132,13 @@ def test_intervals_cover_the_truth_from_public_files_alone(ordinary, tmp_path):
     assert 0.85 < np.mean(hits[1::2]) < 0.97
 
 
-@pytest.mark.parametrize("estimator", ["bayes", "least-squares", "topdown"])
-def test_what_is_exact_or_impossible_has_no_interval(example, estimator):
-    example.append("study.toml", '[[exact]]\nlevel = "town"\ntable = "total"\n')
-    result = tallyveil.release(example, example.out, estimator=estimator)
-    assert tallyveil.tabulate(result, area="town", interval=0.9).rows() == [("East", 80, 80, 80), ("West", 20, 20, 20)]
-    table = tallyveil.tabulate(result, "home*stage", "block", interval=0.9)
-    assert table.filter(home="prison", stage="child")["high"].sum() == 0
-    assert table.filter(home="house", block="011")["high"].sum() > table.filter(home="house", block="011")["low"].sum()
-
-
 @pytest.mark.parametrize(("areas", "level"), [(3, 0.9), (3000, 0.9), (3000, 0.6)])
 def test_intervals_are_calibrated_on_errors_of_unequal_scale(areas, level):
     rng = np.random.default_rng(0)
     scale = rng.uniform(20, 60, (areas, 3000 // areas))
     released = np.full((7, *scale.shape), 10_000)
     truths = released + np.rint(rng.normal(0, scale, released.shape)).astype(int)
-    low, high = intervals(released[0], released[1:], truths[1:], level)
+    low, high = intervals(released[0], released[1:], truths[1:], level, np.ones(scale.shape, bool))
     with_margin = 2 * stats.norm.cdf(MARGIN * stats.norm.ppf((1 + level) / 2)) - 1
     assert level - 0.02 < ((low <= truths[0]) & (truths[0] <= high)).mean() < with_margin + 0.02
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints, histograms
+from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.assess.metrics import ratio
 from tallyveil.errors import InputError
 from tallyveil.pipeline.released import open_release
@@ -44,7 +44,8 @@ class Denominator:
             coarse = schema.table("*".join(v.name for v in table.variables if v.name in theirs) or "total")
         if not yields(table, coarse):
             raise InputError(f'"{coarse.name}" cannot be the denominator: it is not a sum of cells of "{table.name}".')
-        self._cells, self._coarse_cell = self._below.cells_of(coarse), np.zeros(table.size, np.int64)
+        self._coarse, self._cells = coarse, self._below.cells_of(coarse)
+        self._coarse_cell = np.zeros(table.size, np.int64)
         self._coarse_cell[schema.grouping(table)] = schema.grouping(coarse)
         self._leaves, self.notice = above.study.leaves_in(self._below.study), self._below.statement["notice"]
         if (self._leaves < 0).any():
@@ -66,14 +67,22 @@ class Denominator:
             )
             # The count that would give the true rate over the released denominator. Its errors are those of the rate.
             wanted = ratio(true, true_below[..., self._coarse_cell]) * released_below[..., self._coarse_cell]
-            low, high = intervals(above, released, np.where(np.isnan(wanted), released, wanted), level)
-            is_share = self._below is self._above
+            least, most = self._limits(members, theirs)
+            low, high = intervals(above, released, np.where(np.isnan(wanted), released, wanted), level, least < most)
             rates |= {
-                "rate_low": ratio(low, below),
-                "rate_high": ratio(np.minimum(high, below) if is_share else high, below),
+                "rate_low": np.maximum(ratio(low, below), least),
+                "rate_high": np.minimum(ratio(high, below), most),
             }
         columns = {name: per * values.ravel() for name, values in rates.items()}
         return pl.DataFrame({"denominator": below.ravel(), **columns}).fill_nan(None)
+
+    def _limits(self, members: Histograms, theirs: Histograms) -> tuple[Floats, Floats]:
+        """The least and the most that the rules allow each rate to be."""
+        least, most = self._above.limits(members, self._table)
+        least_below, most_below = (ends[:, self._coarse_cell] for ends in self._below.limits(theirs, self._coarse))
+        with np.errstate(divide="ignore"):
+            highest = np.divide(most, least_below, out=np.zeros(most.shape), where=most > 0)
+        return ratio(least, most_below), np.minimum(highest, 1) if self._below is self._above else highest
 
 
 def read_numerator(source: TableSource, labels: list[pl.Series]) -> Ints:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.arrays import Histograms, Ints, membership
+from tallyveil.arrays import Floats, Histograms, Ints, membership
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
 from tallyveil.estimate.doubts import Doubt, reaches
@@ -18,6 +18,7 @@ from tallyveil.pipeline.released import released_counts
 from tallyveil.planning.intervals import intervals
 from tallyveil.planning.replicates import replicate, replicate_count
 from tallyveil.progress import progress_bar
+from tallyveil.study.limits import limits
 from tallyveil.study.schema import Table
 from tallyveil.study.study import Study
 
@@ -53,12 +54,18 @@ class Uncertain:
         )
         return releases, truths
 
+    def limits(self, members: Histograms, table: Table) -> tuple[Floats, Floats]:
+        return limits(self.study, self._counts, members, table)
+
     def intervals(self, members: Histograms, table: Table, level: float) -> tuple[Ints, Ints]:
         """The ends as [area, cell]."""
         cells = self.cells_of(table)
-        low, high = intervals(sums := self.sums(members, cells), *self.replicated(members, cells), level)
+        sums, replicates = self.sums(members, cells), self.replicated(members, cells)
+        least, most = self.limits(members, table)
+        low, high = intervals(sums, *replicates, level, least < most)
         down, up = reaches(self.study, (Doubt(*each) for each in self._model.get("doubts", ())), members, table)
-        return np.clip(sums + down, 0, low), np.maximum(high, sums + up)
+        low, high = np.maximum(np.minimum(low, sums + down), least), np.minimum(np.maximum(high, sums + up), most)
+        return low.astype(np.int64), high.astype(np.int64)
 
     @cached_property
     def _model(self) -> dict[str, Any]:
