@@ -1,10 +1,12 @@
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -114,6 +116,13 @@ def ledger_path(tmp_path, tmp_path_factory, monkeypatch):
     path = tmp_path / "ledger.sqlite"
     monkeypatch.setenv("TALLYVEIL_LEDGER", str(path))
     return path
+
+
+@pytest.fixture(autouse=True)
+def seeded_keys(request, monkeypatch):
+    """Keys are the same in every run of a test, so that a failure can be repeated."""
+    keys = random.Random(request.node.name)
+    monkeypatch.setattr("tallyveil.privacy.randomness.secrets", SimpleNamespace(token_bytes=keys.randbytes))
 
 
 @contextmanager

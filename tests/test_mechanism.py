@@ -87,6 +87,7 @@ def test_shares_that_do_not_sum_to_the_budget_on_some_path_are_refused(example):
         replace(allocation, profiles=(*allocation.profiles, dearer), profile_of_node=profile_of_node)
 
 
-def test_keys_are_fresh_and_long():
+def test_keys_are_fresh_and_long(monkeypatch):
+    monkeypatch.undo()  # the seeded keys of the other tests
     assert len(fresh_key()) == 32
     assert fresh_key() != fresh_key()

@@ -4,7 +4,6 @@ Each area, or respondent, is a trial of its own: its noise is independent, and i
 neighbour's difference. Keys are seeded, and otherwise the path is that of a real release.
 """
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -14,18 +13,10 @@ from scipy.stats import beta
 
 import tallyveil
 from tallyveil.privacy.noise import Noise
-from tallyveil.privacy.randomness import simulation_key
 from tallyveil.privacy.survey import Design
 
 EPSILON, TRIALS, DOUBT = 1.0, 6000, 1e-6
 AREAS = pl.DataFrame({"area": np.arange(TRIALS).astype(str)})
-
-
-@pytest.fixture(autouse=True)
-def seeded_keys(monkeypatch):
-    keys = map(simulation_key, itertools.count())
-    for module in ("pipeline.spending", "pipeline.survey", "answering.desk"):
-        monkeypatch.setattr(f"tallyveil.{module}.fresh_key", keys.__next__)
 
 
 @pytest.fixture(params=[False, True], ids=["as it is", "with the noise halved"])
