@@ -25,8 +25,9 @@ def intervals(counts: Ints, released: Ints, truths: Ints | Floats, level: float,
     """
     low, high = np.zeros(counts.shape), np.zeros(counts.shape)
     for cell in np.flatnonzero(is_free.any(axis=0)):
-        at = np.flatnonzero(is_free[:, cell]), cell
-        low[at], high[at] = _errors(counts[at], released[:, *at], truths[:, *at], level)
+        free = is_free[:, cell]
+        own, true = released[..., cell].compress(free, axis=1), truths[..., cell].compress(free, axis=1)
+        low[free, cell], high[free, cell] = _errors(counts[free, cell], own, true, level)
     return (
         np.maximum(counts + np.minimum(np.ceil(low - ROUND_OUT), 0), 0).astype(np.int64),
         (counts + np.maximum(np.floor(high + ROUND_OUT), 0)).astype(np.int64),
