@@ -29,11 +29,9 @@ def limits(study: Study, leaves: Histograms, members: Histograms, table: Table) 
 def _by_bounds(rules: Rules, members: Histograms, cell_of: Ints, cells: int) -> tuple[Floats, Floats]:
     classes, covers = rules.bound_classes()
     hard = [(bound, covered) for bound, covered in zip(rules.bounds, covers, strict=True) if not bound.soft]
+    meets = _meets(classes, cell_of, (covers.shape[1], cells))
     # Class by class first, since bounds that each close a part of a cell may close all of it.
-    room, meets = (
-        np.full((members.shape[1], covers.shape[1]), np.inf),
-        _meets(classes, cell_of, (covers.shape[1], cells)),
-    )
+    room = np.full((members.shape[1], covers.shape[1]), np.inf)
     for bound, covered in hard:
         room[:, covered] = np.minimum(room[:, covered], bound.upper[:, None])
     least, most = np.zeros((members.shape[0], cells)), np.asarray(members @ room @ meets)
