@@ -93,7 +93,7 @@ def simulation_notes(
             if privacy.is_pure
             else f"converted from zCDP at delta = {float(privacy.delta or DEFAULT_DELTA):g}"
         )
-        yield (f"Each epsilon is {kind}, with {privacy.neighbours} neighbours{split}.")
+        yield f"Each epsilon is {kind}, with {privacy.neighbours} neighbours{split}."
     elif methods:
         yield f"Simulated at {guarantee_in_words(Budget.declared(privacy).guarantee())}."
     if TOPDOWN in methods:

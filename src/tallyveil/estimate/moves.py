@@ -24,9 +24,8 @@ class Crowd:
     """Those who have moved can move again only after `settle`."""
 
     def __init__(self, study: Study, leaves: Histograms, exact: Sequence[Exact]) -> None:
-        tree, depths = study.tree, range(len(study.tree.levels))
         self._study, self._rng = study, np.random.default_rng(0)
-        self.path = np.column_stack([tree.nodes(at).start + tree.ancestors(at, tree.finest) for at in depths])
+        self.path = np.column_stack(list(study.tree.paths()))
         self._exact = [(rule.depth, study.schema.grouping(rule.table)) for rule in dict.fromkeys(exact)]
         self._bounds = [(b, leaves @ b.cells.astype(np.int64)) for b in study.rules.bounds + study.rules.linked]
         self._start(leaves)

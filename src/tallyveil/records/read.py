@@ -114,7 +114,7 @@ class _Reading:
                 np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True)
             )
             shape, is_dropped = (self._study.tree.leaves, self._study.schema.size), kept == 0
-            self._beyond_cap = histograms(leaves[is_dropped], cells[is_dropped], 1 + kept[is_dropped], shape)
+            self._beyond_cap = histograms(leaves[is_dropped], cells[is_dropped], np.ones_like(kept[is_dropped]), shape)
             self._people = folded(pl.concat(batch.sheet.frame[identifier] for batch in batches)).n_unique()
             if len(self._dropped):
                 self._notes.append(f"Rows dropped, as no {identifier} may have over {most}: {len(self._dropped):,}.")

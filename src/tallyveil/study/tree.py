@@ -1,7 +1,7 @@
 """The hierarchy of areas."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -100,11 +100,13 @@ class Tree:
         """A row for each node of this level, with a 1 for each of its leaves."""
         return membership(self.ancestors(depth, self.finest), len(self.nodes(depth))).T.tocsr()
 
+    def paths(self) -> Iterator[Ints]:
+        """For each level from the root down, the node above each leaf."""
+        return (self._starts[at] + self.ancestors(at, self.finest) for at in range(len(self.levels)))
+
     def along_paths(self, values: Floats) -> Floats:
         """For each leaf, the sum of the nodes' values from the root down."""
-        sums: Floats = np.sum(
-            [values[self._starts[at] + self.ancestors(at, self.finest)] for at in range(len(self.levels))], axis=0
-        )
+        sums: Floats = np.sum([values[nodes] for nodes in self.paths()], axis=0)
         return sums
 
     @cached_property
