@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import tallyveil
-from tallyveil.study.study import load_study
+from tallyveil.study.public import load_study
 
 RUNS, ESTIMATORS = 20, ("topdown", "bayes")
 # Mean absolute errors for the nation in 2010, from the Bureau's Detailed Summary Metrics of 2023-04-03.

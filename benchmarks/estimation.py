@@ -9,15 +9,15 @@ from functools import partial
 
 import peers
 
-from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.estimate.tasks import estimate, top_task
 from tallyveil.estimate.topdown import AsTheBureau, TopDown, fit_in_passes
-from tallyveil.pipeline.inputs import read_inputs
-from tallyveil.pipeline.release import verify
 from tallyveil.planning.planner import planned
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.study.study import load_study
+from tallyveil.releases.inputs import read_inputs
+from tallyveil.releases.run import verify
+from tallyveil.study.public import load_study
 
 
 class Peer(TopDown):
@@ -37,7 +37,7 @@ def run(inputs, estimator):
     """CPU seconds, drawing the noise included, and the mean L1 error of a finest area."""
     noisy = NoisyMeasurements(inputs.records.truth, inputs.study.schema, inputs.allocation, simulation_key(0))
     start = time.process_time()
-    counts = estimate(top_task(inputs.study, noisy, inputs.exact, estimator))
+    counts = estimate(top_task(inputs.study, noisy, inputs.invariants, estimator))
     seconds = time.process_time() - start
     verify(inputs, counts)
     return seconds, abs(counts - inputs.records.truth).sum() / counts.shape[0]

@@ -10,12 +10,12 @@ import sys
 import numpy as np
 import polars as pl
 
-from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.planning.goals import goals_of
 from tallyveil.planning.planner import make_plan
 from tallyveil.planning.simulation import mean_errors, simulate
 from tallyveil.records.read import read_records
-from tallyveil.study.study import load_study
+from tallyveil.study.public import load_study
 from tallyveil.synthetic.population import synthesize
 
 RUNS = 16  # the errors of five wards' totals are too noisy to compare in fewer

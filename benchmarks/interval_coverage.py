@@ -12,9 +12,8 @@ import numpy as np
 
 import tallyveil
 from tallyveil.arrays import membership
-from tallyveil.pipeline.uncertainty import Uncertain
 from tallyveil.records.read import read_records
-from tallyveil.study.study import load_study
+from tallyveil.study.public import load_study
 
 SIZES = [0, 10, 50, 100, 250, np.inf]
 ENOUGH, MAIN_GROUP = 30, 0.02
@@ -24,7 +23,7 @@ def scores(source, tables, seed, estimator, scratch):
     """For each row and column of the report, how often the intervals held the truth, and their mean width."""
     result = tallyveil.release(source, tempfile.mkdtemp(dir=scratch), seed=seed, estimator=estimator)
     study, original = load_study(result.folder), load_study(source)
-    counts, truth = Uncertain(result.folder, study, result.statement), read_records(original).truth
+    counts, truth = result.inference, read_records(original).truth
     truth = truth[study.leaves_in(original)]
     for table in map(study.schema.table, tables):
         by_cell = truth @ membership(study.schema.grouping(table), table.size)

@@ -14,12 +14,12 @@ from commands import command
 from scipy.optimize import LinearConstraint, milp
 
 import tallyveil
-from tallyveil.attacks.reconstruct import reconstruct
+from tallyveil.disclosure.attacks.reconstruct import reconstruct
+from tallyveil.disclosure.tables.classes import classes_of
+from tallyveil.disclosure.tables.published import publish
+from tallyveil.disclosure.tables.selection import choose_tables
 from tallyveil.records.read import read_records
-from tallyveil.study.study import load_study
-from tallyveil.tables.choice import choose_tables
-from tallyveil.tables.classes import classes_of
-from tallyveil.tables.published import publish
+from tallyveil.study.public import load_study
 
 SAMPLE = 300  # blocks for the peer, which would take many minutes over all
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallyveil.estimate.family import Limits, Measured
-from tallyveil.study.queries import Queries
+from tallyveil.study.groupings import Queries
 
 
 def random_family(seed, *, root=False, spread=30.0):

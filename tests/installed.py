@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+
 from conftest import running
 
 ROOT = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import tallyveil
 from tallyveil.cli import app
-from tallyveil.study.study import load_study
+from tallyveil.study.public import load_study
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -34,7 +34,7 @@ def commands_in(text):
 
 @pytest.mark.parametrize(
     ("page", "size", "unusual"),
-    [(DOCS / "tutorial.md", "population", True), (ROOT / "tests/released/0.1.0/tutorial.md", None, False)],
+    [(DOCS / "tutorial.md", "population", True), (ROOT / "tests/stored/0.1.0/tutorial.md", None, False)],
     ids=["current", "released"],
 )
 def test_the_tutorial_runs(tmp_path, monkeypatch, page, size, unusual):

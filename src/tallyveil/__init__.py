@@ -5,37 +5,45 @@ The imports are lazy because Numba and Polars take a second to load, and `--help
 
 from tallyveil.errors import InputError
 from tallyveil.version import __version__
-lazy from tallyveil.estimate.bayes.estimator import Bayes
+lazy from tallyveil.census.exporting import export
+lazy from tallyveil.census.importing import import_census
+lazy from tallyveil.checking import check
+lazy from tallyveil.curation import Ledger, ledger
+lazy from tallyveil.disclosure.attacks.attack import attack
+lazy from tallyveil.disclosure.attacks.audit import audit
+lazy from tallyveil.disclosure.protection.protect import protect
+lazy from tallyveil.estimate.bayes.model import Bayes
 lazy from tallyveil.estimate.topdown import LeastSquares, TopDown
-lazy from tallyveil.pipeline.attack import attack
-lazy from tallyveil.pipeline.audit import audit
-lazy from tallyveil.pipeline.budget import budget
-lazy from tallyveil.pipeline.check import check
-lazy from tallyveil.pipeline.choose import choose
-lazy from tallyveil.pipeline.compare import compare
-lazy from tallyveil.pipeline.demo import demo
-lazy from tallyveil.pipeline.districts import districts
-lazy from tallyveil.pipeline.evaluate import evaluate
-lazy from tallyveil.pipeline.export import export
-lazy from tallyveil.pipeline.import_census import import_census
-lazy from tallyveil.pipeline.init import init
-lazy from tallyveil.pipeline.ledger import ledger
-lazy from tallyveil.pipeline.matrix import matrix
-lazy from tallyveil.pipeline.plan import plan
-lazy from tallyveil.pipeline.protect import protect
-lazy from tallyveil.pipeline.query import query
-lazy from tallyveil.pipeline.query_desk import query_desk
-lazy from tallyveil.pipeline.release import release
-lazy from tallyveil.pipeline.survey import survey
-lazy from tallyveil.pipeline.synth import synth
-lazy from tallyveil.pipeline.tabulate import tabulate
+lazy from tallyveil.files.reader import to_pandas
+lazy from tallyveil.planning.guarantee import budget
+lazy from tallyveil.privacy.accounting import Budget
+lazy from tallyveil.queries.ask import query
+lazy from tallyveil.queries.session import query_desk
+lazy from tallyveil.queries.survey import survey
+lazy from tallyveil.records.init import init
+lazy from tallyveil.releases.linear_queries import matrix
+lazy from tallyveil.releases.plan import plan
+lazy from tallyveil.releases.release import Release
+lazy from tallyveil.releases.run import release
+lazy from tallyveil.releases.study import Study
+lazy from tallyveil.releases.tabulation.districts import districts
+lazy from tallyveil.releases.tabulation.tabulate import tabulate
+lazy from tallyveil.synthetic.synth import synth
+lazy from tallyveil.tradeoffs.choose import choose
+lazy from tallyveil.tradeoffs.compare import compare
+lazy from tallyveil.tradeoffs.demo import demo
+lazy from tallyveil.tradeoffs.evaluate import evaluate
 lazy from tallyveil.web.console import console
 lazy from tallyveil.web.serve import serve
 
 __all__ = [
     "Bayes",
+    "Budget",
     "InputError",
     "LeastSquares",
+    "Ledger",
+    "Release",
+    "Study",
     "TopDown",
     "__version__",
     "attack",
@@ -62,4 +70,5 @@ __all__ = [
     "survey",
     "synth",
     "tabulate",
+    "to_pandas",
 ]

@@ -47,3 +47,7 @@ def membership(group_of: Ints, groups: int) -> Histograms:
     """A row for each item, with a 1 in the column of its group."""
     items = len(group_of)
     return csr_array((np.ones(items, np.int64), group_of, np.arange(items + 1)), shape=(items, groups))
+
+
+def ratio(above: Ints | Floats, below: Ints | Floats) -> Floats:
+    return np.asarray(np.where(below > 0, above / np.where(below > 0, below, 1), np.nan))

@@ -1,5 +1,6 @@
 """Errors that the user can put right."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -7,7 +8,24 @@ from pathlib import Path
 
 
 class InputError(ValueError):
-    """Bad input. The message says where, what, and what to do."""
+    """Bad input. The message says where, what, and what to do.
+
+    A message names an option as its keyword, in backticks: `seed=` or `again=True`. The command line shows the flag.
+
+    Examples:
+        >>> tv.Budget(rho=1, epsilon=1)
+        Traceback (most recent call last):
+        tallyveil.errors.InputError: The budget: give either rho or epsilon.
+    """
+
+
+def with_flags(text: str) -> str:
+    """For the command line: `seed=` becomes --seed, `again=True` --again and `zeros=False` --no-zeros."""
+
+    def flag(keyword: re.Match[str]) -> str:
+        return ("--no-" if keyword[2] == "False" else "--") + keyword[1].replace("_", "-")
+
+    return re.sub(r"`([a-z_]+)=(True|False)?`", flag, text)
 
 
 @contextmanager

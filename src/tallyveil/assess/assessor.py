@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Histograms, Ints, row_sums
+from tallyveil.arrays import Floats, Histograms, Ints, ratio, row_sums
 from tallyveil.assess import metrics
 from tallyveil.assess.counts import Counts, Kind, kinds_of
 from tallyveil.assess.roles import roles_of, scale
 from tallyveil.assess.unusual import Unusual
 from tallyveil.errors import InputError
-from tallyveil.study.exact import tabulated
-from tallyveil.study.references import require_among
+from tallyveil.study.drafting.guesses import counts_occupants
+from tallyveil.study.invariants import tabulated
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, Variable
-from tallyveil.study.size import counts_occupants
-from tallyveil.study.study import Study
+from tallyveil.study.validation import require_among
 
 ENOUGH_AREAS, VALUES_AT_ONCE = 8, 2**22
 
@@ -52,7 +52,7 @@ class Assessed:
 
 
 class Assessor:
-    def __init__(self, study: Study, truth: Histograms, focus: str | None = None) -> None:
+    def __init__(self, study: PublicStudy, truth: Histograms, focus: str | None = None) -> None:
         self.study, self.truth, self.roles = study, Counts(study.schema, truth), roles_of(study)
         self.kinds, schema = kinds_of(study, truth), study.schema
         if not truth.nnz:
@@ -179,7 +179,7 @@ class Assessor:
                     faults["a broken bound"] = len(
                         np.unique(np.concatenate([b.broken_in(cells) for b in study.rules.bounds]))
                     )
-                for rule in () if counts.is_fit else study.rules.exact:
+                for rule in () if counts.is_fit else study.rules.invariants:
                     gaps = tabulated(study, cells - self.truth.leaves, rule).counts
                     missed = np.count_nonzero(abs(gaps).sum(axis=1))
                     yield Figure(
@@ -214,7 +214,7 @@ class Assessor:
 
     def _rates(self, name: str, sides: list[tuple[Ints, Ints]]) -> Iterator[Figure]:
         for kind in self.kinds if sides else ():
-            true, other = (metrics.ratio(*(np.asarray(kind.members @ part) for part in side)) for side in sides)
+            true, other = (ratio(*(np.asarray(kind.members @ part) for part in side)) for side in sides)
             errors: Floats = (other - true)[np.isfinite(other - true)]
             found = {
                 "true": metrics.mean(true[np.isfinite(true)]),

@@ -10,8 +10,8 @@ import polars as pl
 from tallyveil.arrays import Histograms, Ints, membership, row_sums
 from tallyveil.errors import InputError
 from tallyveil.study.fields import Where
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Schema, Table
-from tallyveil.study.study import Study
 
 SIZES = np.array([0, 1, 10, 50, 100, 500, 1000, 5000, 10_000, 50_000, 100_000])
 
@@ -72,7 +72,7 @@ def size_label(number: int) -> str:
     return f"{SIZES[number]:,} to {SIZES[number + 1] - 1:,}" if number else "0"
 
 
-def kinds_of(study: Study, truth: Histograms) -> list[Kind]:
+def kinds_of(study: PublicStudy, truth: Histograms) -> list[Kind]:
     """Every level and overlay with more than one area, largest areas first. Each is named as `[roles]` says."""
     areas, kinds, totals = study.settings.areas, [], row_sums(truth)
     for name in areas.levels + areas.overlays:

@@ -3,17 +3,13 @@
 import numpy as np
 from scipy.special import entr
 
-from tallyveil.arrays import Bools, Floats, Histograms, Ints
+from tallyveil.arrays import Bools, Floats, Histograms, Ints, ratio
 
 SHARE_MOVES = 0.05
 
 
 def mean(values: Floats | Bools) -> float:
     return float(values.mean()) if values.size else np.nan
-
-
-def ratio(above: Ints | Floats, below: Ints | Floats) -> Floats:
-    return np.asarray(np.where(below > 0, above / np.where(below > 0, below, 1), np.nan))
 
 
 def percent_errors(true: Ints, released: Ints) -> Floats:

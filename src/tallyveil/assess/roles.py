@@ -8,9 +8,9 @@ import numpy as np
 
 from tallyveil.arrays import Floats
 from tallyveil.study.fields import Where
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import describe_where
 from tallyveil.study.schema import Variable
-from tallyveil.study.study import Study
 
 MOST_GROUPS, ADULT = 12, 18
 
@@ -37,7 +37,7 @@ class Roles:
         ]
 
 
-def roles_of(study: Study) -> Roles:
+def roles_of(study: PublicStudy) -> Roles:
     given, schema = study.settings.roles, study.schema
     variables = schema.attributes + schema.recodes
 

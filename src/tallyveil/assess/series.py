@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.ndimage import gaussian_filter1d
 
-from tallyveil.arrays import Floats, Ints
+from tallyveil.arrays import Floats, Ints, ratio
 from tallyveil.assess import metrics
 from tallyveil.assess.assessor import Assessed, Assessor
 from tallyveil.assess.counts import Kind
@@ -21,7 +21,7 @@ BINS, MOST_PANELS, POINTS, MOST_GROUPS, WORST, MOST_AGES = 121, 9, 900, 9, 2, 20
 MOST_UNUSUAL = 10
 
 
-class Method(NamedTuple):
+class MethodRuns(NamedTuple):
     name: str
     epsilon: float | None  # in a sweep
     runs: list[Assessed]
@@ -33,7 +33,7 @@ class Method(NamedTuple):
 
 
 class Series:
-    def __init__(self, assessor: Assessor, methods: Sequence[Method]) -> None:
+    def __init__(self, assessor: Assessor, methods: Sequence[MethodRuns]) -> None:
         self._assessor, self._methods = assessor, methods
         self.is_sweep = any(method.epsilon for method in methods)
 
@@ -123,8 +123,7 @@ class Series:
         parts = []
         for method, found in methods:
             true, released = (
-                100 * metrics.ratio(counts[areas], counts[areas].sum(axis=1, keepdims=True))
-                for counts in (truth, found)
+                100 * ratio(counts[areas], counts[areas].sum(axis=1, keepdims=True)) for counts in (truth, found)
             )
             for at in groups:
                 label = str(assessor.roles.group.labels[at])
@@ -201,7 +200,7 @@ class Series:
             )
         return pl.concat(parts)
 
-    def _panels(self) -> Iterator[tuple[str, Kind, list[Method]]]:
+    def _panels(self) -> Iterator[tuple[str, Kind, list[MethodRuns]]]:
         if self.is_sweep:
             for panel in dict.fromkeys(map(_budget, self._methods)):
                 yield panel, self._assessor.focus, [method for method in self._methods if _budget(method) == panel]
@@ -213,13 +212,13 @@ class Series:
             )
 
     @staticmethod
-    def _errors(kind: Kind, method: Method, *, percent: bool) -> Floats:
+    def _errors(kind: Kind, method: MethodRuns, *, percent: bool) -> Floats:
         """As [run, area]."""
         released = np.array([run.totals[kind.name] for run in method.runs])
         return metrics.percent_errors(kind.totals, released) if percent else (released - kind.totals).astype(float)
 
 
-def _budget(method: Method) -> str:
+def _budget(method: MethodRuns) -> str:
     return f"epsilon {method.epsilon:g}" if method.epsilon else ""
 
 

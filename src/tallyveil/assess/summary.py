@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from tallyveil.assess.assessor import Assessor, Figure
-from tallyveil.assess.series import Method
-from tallyveil.report.parts import rounded
+from tallyveil.assess.series import MethodRuns
+from tallyveil.report.pages import rounded
 from tallyveil.study.tree import IMPLIED_ROOT
 
 KEYS = ["method", "epsilon", "topic", "area", "table", "size", "group", "metric"]
 
 
-def averaged(methods: Sequence[Method]) -> pl.DataFrame:
+def averaged(methods: Sequence[MethodRuns]) -> pl.DataFrame:
     """Each figure's mean over a method's runs, and the standard error of that mean."""
     schema = {name: pl.Float64 if name == "value" else pl.String for name in Figure._fields}
     runs = pl.concat(
@@ -31,7 +31,7 @@ def averaged(methods: Sequence[Method]) -> pl.DataFrame:
     )
 
 
-def in_short(assessor: Assessor, methods: Sequence[Method], figures: pl.DataFrame) -> dict[str, list[str]]:
+def in_short(assessor: Assessor, methods: Sequence[MethodRuns], figures: pl.DataFrame) -> dict[str, list[str]]:
     """A few sentences for each method."""
     is_sweep, summary = figures["epsilon"].is_not_null().any(), {}
     for name, method in {method.name: method for method in methods}.items():
@@ -99,7 +99,7 @@ def _over_budgets(assessor: Assessor, figures: pl.DataFrame) -> list[str]:
     return sentences
 
 
-def _kept(assessor: Assessor, method: Method, figures: pl.DataFrame) -> list[str]:
+def _kept(assessor: Assessor, method: MethodRuns, figures: pl.DataFrame) -> list[str]:
     unusual, runs = assessor.unusual, method.unusual
     judged, average = int(np.isfinite(runs[0]).sum()), " on average" if len(runs) > 1 else ""
     share = f"{_value(figures, metric='excess_kept'):.0%}"

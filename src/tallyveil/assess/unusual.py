@@ -1,16 +1,130 @@
-"""The truth's unusual counts in all the published tables, and how much of each a release kept."""
+"""The truth's unusual counts in all the published tables, and how much of each a release kept.
+
+Finding the outliers in one table of true counts by area.
+
+A count is taken to be negative binomial. Its mean is its area's scale times its cell's rate in the whole region, and
+each cell has its own overdispersion. An outbreak would inflate all three and so mask itself. The fit therefore starts
+with the least overdispersion, sets aside what that cannot explain, and is repeated on the rest until nothing changes.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit, xlogy
 
-from tallyveil.arrays import Floats, Ints, values_at
+from tallyveil.arrays import Floats, Histograms, Ints, histograms, row_sums, values_at
 from tallyveil.assess.counts import Counts, Kind
-from tallyveil.assess.outliers import Outliers, find_outliers
 from tallyveil.study.schema import Table
 
+LEAST_EXCESS = 5  # Protection is meant to hide a difference of a few people.
+LEAST_VARIATION = 0.1  # Ordinary areas differ by a tenth of their mean, however well they seem to agree.
+MOST_OUTLIERS = 0.25  # What a larger share of the areas have in common is not unusual.
+GROSS_RATIO = 10  # An outlier of this many times its mean would swamp any fit that it stayed in.
+PSEUDO_COUNT = 0.5  # It keeps a mean above 0 where all that was seen has been set aside.
+STRICT_ROUNDS, MOST_ROUNDS = 3, 15  # The first few allow only the least overdispersion.
 LOST_BELOW = 0.5  # of a count's excess
+
+
+class Outliers(NamedTuple):
+    areas: Ints
+    cells: Ints
+    true: Ints
+    expected: Floats
+    deviance: Floats
+
+    def take(self, positions: Ints) -> Outliers:
+        return Outliers._make(column[positions] for column in self)
+
+
+def find_outliers(counts: Histograms, size: Ints | None, tests: int) -> Outliers:
+    """The most deviant first. An area's scale is its public `size`, or without one is fitted to its own counts.
+
+    The chance of a deviance above d is at most exp(-d / 2) on each side, by Chernoff's bound. The threshold puts that
+    at 1 / `tests`, where `tests` is the number of counts that are searched in all tables.
+    """
+    threshold, totals = 2 * np.log(tests), row_sums(counts)
+    scale = np.maximum(size, PSEUDO_COUNT) if size is not None else totals.astype(float)
+    areas = np.count_nonzero(scale)
+    found = aside = Outliers(*np.zeros((3, 0), np.int64), *np.zeros((2, 0)))
+    if (most := round(MOST_OUTLIERS * areas)) == 0:
+        return found
+    # Overdispersion that is estimated from few areas may be too low, so it is widened as Student's t widens a normal.
+    widening = (stdtrit(areas - 1, 1 / tests) / stdtrit(np.inf, 1 / tests)) ** 2
+    # Among few areas a marginal outlier stays in the fit. Setting it aside would narrow the fit, and so confirm it.
+    gross_threshold = min(widening**2, 2) * threshold
+    for number in range(MOST_ROUNDS):
+        rest = counts - histograms(aside.areas, aside.cells, aside.true, counts.shape)
+        is_aside = histograms(aside.areas, aside.cells, np.ones_like(aside.true), counts.shape)
+        rates = (rest.sum(axis=0) + PSEUDO_COUNT) / (scale.sum() - scale @ is_aside)
+        if size is None:
+            # The pseudo-count is at the area's own total, which stands if every cell is set aside.
+            scale = (
+                totals * (row_sums(rest) + PSEUDO_COUNT) / (totals * (rates.sum() - is_aside @ rates) + PSEUDO_COUNT)
+            )
+        rows, cells, true = _candidates(counts, scale, rates)
+        expected = scale[rows] * rates[cells]
+        dispersion = np.full(len(true), LEAST_VARIATION**2)
+        if number >= STRICT_ROUNDS:
+            linear, quadratic = _overdispersion(rest, is_aside, scale, rates)
+            dispersion = np.max([dispersion, linear[cells] / expected, quadratic[cells]], axis=0)
+            dispersion += (widening - 1) * np.minimum(dispersion, 1)  # Above 1, the tail is already far from normal.
+        deviance = _deviance(true, expected, 1 / dispersion)
+        far = np.flatnonzero((deviance > threshold) & (np.abs(true - expected) >= LEAST_EXCESS))
+        found = Outliers(rows, cells, true, expected, deviance).take(far[np.argsort(-deviance[far], kind="stable")])
+        found = _first(found, found.cells, most)
+        is_gross = (found.deviance > gross_threshold) | (found.true > GROSS_RATIO * found.expected)
+        before, gross = aside, found.take(np.flatnonzero(is_gross))
+        # One outbreak makes its area's other cells look low beside the total, so the worst are set aside first.
+        aside = _first(gross, gross.areas, 2**number) if size is None else gross
+        if number >= STRICT_ROUNDS and _places(before) == _places(gross):
+            break
+    return found
+
+
+def _overdispersion(rest: Histograms, is_aside: Histograms, scale: Floats, rates: Floats) -> Floats:
+    """Each cell's variance beyond Poisson's, by the method of moments: as a multiple of the mean, and of its square.
+
+    The first suits records that come in clumps, such as families, and the second rates that vary from place to place.
+    The sums are expanded so that empty cells need not be visited.
+    """
+
+    def over_rest(values: Floats) -> Floats:
+        return np.asarray(values.sum() - values @ is_aside)
+
+    pairs, estimates = rest.astype(float).power(2) - rest, []
+    for power in (1, 2):
+        weights = (scale + np.median(scale[scale > 0])) ** -power  # The largest areas must not decide alone.
+        excess = weights @ pairs - 2 * rates * ((weights * scale) @ rest) + rates**2 * over_rest(weights * scale**2)
+        estimates.append(excess / (rates**power * over_rest(weights * scale**power)))
+    return np.array(estimates)
+
+
+def _candidates(counts: Histograms, scale: Floats, rates: Floats) -> tuple[Ints, Ints, Ints]:
+    """The areas, cells and counts where either the count or its mean is large enough to differ by the least excess."""
+    order = np.argsort(-scale)
+    large = np.searchsorted(-scale[order], -LEAST_EXCESS / rates, side="right")
+    cells = np.arange(len(rates)).repeat(large)
+    areas = order[np.arange(len(cells)) - (large.cumsum() - large)[cells]]
+    marks = histograms(areas, cells, np.ones_like(cells), counts.shape) + (counts >= LEAST_EXCESS) > 0
+    entries = (counts.multiply(marks) + marks).tocoo()  # Adding 1 keeps the zeros among the entries.
+    return entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data - 1
+
+
+def _deviance(true: Ints, mean: Floats, shape: Floats) -> Floats:
+    """The negative binomial's unit deviance, where the variance is mean + mean ** 2 / shape."""
+    return np.asarray(2 * (xlogy(true, true / mean) - (true + shape) * np.log((true + shape) / (mean + shape))))
+
+
+def _first(outliers: Outliers, groups: Ints, most: int) -> Outliers:
+    """The first few of each group, in the order that they came in."""
+    order = np.argsort(groups, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return outliers.take(np.sort(order[rank < most]))
+
+
+def _places(outliers: Outliers) -> set[tuple[int, int]]:
+    return set(zip(outliers.areas.tolist(), outliers.cells.tolist(), strict=True))
 
 
 class Source(NamedTuple):

@@ -1,13 +1,14 @@
 """Blocks and the areas that they lie in, from the Bureau's geographic columns."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
 from tallyveil.errors import InputError
-from tallyveil.study.sheet import Sheet
-from tallyveil.study.study import preset_settings
+from tallyveil.files.sheet import Sheet
+from tallyveil.releases.tabulation.assignments import OVERLAYS, STATE_DIGITS, WHOLE_CODES, padded
+from tallyveil.study.public import preset_settings
 
 # The parts of a block's code: the names that each goes by, and its width.
 CODE_PARTS = {
@@ -16,35 +17,9 @@ CODE_PARTS = {
     ("TRACT", "TABTRACTCE", "TABTRACT"): 6,
     ("BLOCK", "TABBLK"): 4,
 }
-WHOLE_CODES = ("GEOCODE", "GEOID", "GEOID10", "GEOID20", "BLOCKID", "BLOCK")
 BLOCK_LEVELS = ["750", "101", "100"]
-STATE_DIGITS, COUNTY_DIGITS = 2, 5  # at the start of a block's code
 
 
-class Overlay(NamedTuple):
-    """A kind of area in the Bureau's own files."""
-
-    columns: tuple[str, ...]  # of which the first that is filled counts
-    width: int
-    within: int  # how much of a block's code makes a code of this kind unique
-
-    def unique_code(self, column: str) -> pl.Expr:
-        """Null for "in none", which the Bureau writes as nines or Zs in the whole width: district 099 is a real one."""
-        code = _padded(column, self.width)
-        is_in_none = code.is_in(["9" * self.width, "Z" * self.width])
-        return pl.when(~is_in_none).then(pl.col("block").str.head(self.within) + code)
-
-
-OVERLAYS = {
-    "tribal_area": Overlay(("AIANHH", "AIANNH"), 4, 0),
-    "place": Overlay(("PLACE",), 5, STATE_DIGITS),
-    "county_subdivision": Overlay(("COUSUB",), 5, COUNTY_DIGITS),
-    "congressional_district": Overlay(("CD", "CD116"), 2, STATE_DIGITS),
-    "senate_district": Overlay(("SLDU", "SLDU18"), 3, STATE_DIGITS),
-    "house_district": Overlay(("SLDL", "SLDL18"), 3, STATE_DIGITS),
-    "voting_district": Overlay(("VTD",), 6, COUNTY_DIGITS),
-    "school_district": Overlay(("SDUNI", "SDELM", "SDSEC"), 5, STATE_DIGITS),
-}
 TRIBAL_BRANCH = r"^([0-35-7]|4[0-8]|49[0-8]|9[0-4])"  # 0001-4989, 5000-7999 and 9000-9499
 # Where the Bureau aimed at minor civil divisions, and not at places.
 DIVISION_STATES = ["09", "23", "25", "26", "27", "33", "34", "36", "42", "44", "50", "55"]
@@ -67,13 +42,9 @@ def overlay_columns(headings: Collection[str]) -> list[str]:
 def area_code(columns: list[str]) -> pl.Expr:
     """Parts have known widths, so zeros that a spreadsheet dropped can be put back. A tract has no block part."""
     if len(columns) == 1:
-        return _padded(columns[0], 0).str.replace(r"^\d+US", "")
-    parts = (_padded(column, width) for column, width in zip(columns, CODE_PARTS.values(), strict=True))
+        return padded(columns[0], 0).str.replace(r"^\d+US", "")
+    parts = (padded(column, width) for column, width in zip(columns, CODE_PARTS.values(), strict=True))
     return pl.concat_str(parts, ignore_nulls=True)
-
-
-def _padded(column: str, width: int) -> pl.Expr:
-    return pl.col(column).str.strip_suffix(".0").str.zfill(width)
 
 
 def with_block(sheet: Sheet, columns: list[str]) -> Sheet:

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Ints
-from tallyveil.study.sheet import Sheet
-from tallyveil.study.study import preset_settings
+from tallyveil.files.sheet import Sheet
+from tallyveil.study.public import preset_settings
 
 HOUSEHOLD_RELATIONS = 18
 ALONE, MARRIED_TYPES, NO_RELATIVES = 18, 8, 4  # in hhtype, and its last five-way split
@@ -103,7 +103,7 @@ LAYOUTS: dict[str, Callable[[], dict[str, pl.Expr]]] = {
 }
 
 
-class Reading(NamedTuple):
+class AttributeSource(NamedTuple):
     """How to find one attribute."""
 
     attribute: str
@@ -112,9 +112,11 @@ class Reading(NamedTuple):
     positions: Callable[[Sheet], Ints]
 
 
-def _counted(attribute: str, preset: str, column: str, first: int = 1) -> Reading:
+def _counted(attribute: str, preset: str, column: str, first: int = 1) -> AttributeSource:
     values = len(preset_settings(preset)[0].attributes[attribute])
-    return Reading(attribute, preset, [column], lambda sheet: sheet.values(column, range(first, first + values)))
+    return AttributeSource(
+        attribute, preset, [column], lambda sheet: sheet.values(column, range(first, first + values))
+    )
 
 
 def _read_hhgq(sheet: Sheet) -> Ints:
@@ -136,27 +138,27 @@ def _read_hhtype(sheet: Sheet) -> Ints:
     return np.where((kind == 4) | (kind == 6), ALONE, first + kin)
 
 
-def _elderly(columns: list[str]) -> Reading:
+def _elderly(columns: list[str]) -> AttributeSource:
     """The columns say whether someone is 60, 65 and 75 or over."""
 
     def positions(sheet: Sheet) -> Ints:
         return np.asarray(np.max([band * sheet.values(name, [0, 1]) for band, name in enumerate(columns, 1)], axis=0))
 
-    return Reading("elderly", "ddp2010-households", columns, positions)
+    return AttributeSource("elderly", "ddp2010-households", columns, positions)
 
 
-def readings(headings: Collection[str], has_relationships: bool) -> list[Reading]:
+def readings(headings: Collection[str], has_relationships: bool) -> list[AttributeSource]:
     """The attributes that a file with these columns shows, in the order of their preset."""
     persons, homes = "ddp2010-persons", "ddp2010-households"
     status = "HHSTATUS" if "HHSTATUS" in headings else "HH_STATUS"
     occupancy, residence = [], [_counted("hhgq", persons, "GQTYPE_PL", 0)]
     # A file with HHSIZE is read as one of households. Its vacant homes are skipped, and must not be shown as 0.
     if "HHSIZE" not in headings:
-        occupancy.append(Reading("h1", "pl94-units", [status], lambda sheet: sheet.values(status, [2, 1])))
+        occupancy.append(AttributeSource("h1", "pl94-units", [status], lambda sheet: sheet.values(status, [2, 1])))
         if status not in headings:
-            residence.append(Reading("hhgq", persons, ["GQTYPE"], _read_hhgq))
+            residence.append(AttributeSource("hhgq", persons, ["GQTYPE"], _read_hhgq))
     if has_relationships:
-        residence.insert(0, Reading("relgq", "dhc-persons", ["GQTYPE", "RELSHIP", "LIVE_ALONE"], _read_relgq))
+        residence.insert(0, AttributeSource("relgq", "dhc-persons", ["GQTYPE", "RELSHIP", "LIVE_ALONE"], _read_relgq))
     # The 2020 PPMF of homes puts a T before some names.
     choices = [
         occupancy,
@@ -165,15 +167,15 @@ def readings(headings: Collection[str], has_relationships: bool) -> list[Reading
         [_counted("hisp", homes, name) for name in ("HHSPAN", "THHSPAN")],
         [_counted("hhrace", homes, name) for name in ("HHRACE", "THHRACE")],
         [_counted("size", homes, "HHSIZE", 0)],
-        [Reading("hhtype", homes, ["CPLT", "PAOC", "HHT"], _read_hhtype)],
+        [AttributeSource("hhtype", homes, ["CPLT", "PAOC", "HHT"], _read_hhtype)],
         [_elderly(["P60", "P65", "P75"]), _elderly(["TP60", "TP65", "TP75"])],
-        [Reading("multi", homes, ["MULTG"], lambda sheet: sheet.values("MULTG", range(3)) // 2)],
+        [AttributeSource("multi", homes, ["MULTG"], lambda sheet: sheet.values("MULTG", range(3)) // 2)],
         residence,
         [_counted("sex", persons, "QSEX")],
         [_counted("age", persons, "QAGE", 0), _counted("votingage", "pl94-persons", "VOTING_AGE")],
         [_counted("hispanic", persons, "CENHISP")],
         [_counted("cenrace", persons, "CENRACE")],
-        [Reading("citizen", persons, ["CITIZEN"], lambda sheet: sheet.values("CITIZEN", [2, 1]))],
+        [AttributeSource("citizen", persons, ["CITIZEN"], lambda sheet: sheet.values("CITIZEN", [2, 1]))],
     ]
     usable = ([reading for reading in choice if set(reading.columns) <= set(headings)] for choice in choices)
     return [choice[0] for choice in usable if choice]

@@ -1,10 +1,22 @@
-"""The layout of the Noisy Measurement Files of the 2020 redistricting data."""
+"""Writing a release's noisy measurements as Noisy Measurement Files.
+
+The layout of the Noisy Measurement Files of the 2020 redistricting data.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from tallyveil.arrays import Ints
-from tallyveil.study.schema import Table
-from tallyveil.study.study import preset_settings
+from tallyveil.errors import InputError
+from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.study.invariants import InvariantCounts
+from tallyveil.study.measurements import Measurements
+from tallyveil.study.public import PublicStudy, preset_settings
+from tallyveil.study.schema import Schema, Table
 
 PRESETS = {"hhgq": "pl94-persons", "h1": "pl94-units"}  # by their first attribute
 LEVELS = {
@@ -21,6 +33,7 @@ A_HOME_HOLDS = 99_999
 # What our own exports add, since the Bureau publishes these apart from the files.
 STATE_TOTALS = "state_totals.csv"
 BUDGET_LABEL = "budget"  # in each file's metadata, such as "rho 1/2", for replace neighbours
+NODES_A_FILE = 2000
 
 
 def in_bureau_order(table: Table) -> Ints:
@@ -32,3 +45,118 @@ def in_bureau_order(table: Table) -> Ints:
 def facility_columns() -> list[str]:
     """The areas' columns that count the facilities of each type of group quarters, in the order of hhgq."""
     return [str(rule.per) for rule in preset_settings("pl94-persons")[0].bounds[1:]]
+
+
+def write_nmf(
+    folder: Path, study: PublicStudy, noisy: Measurements, exact: list[InvariantCounts], labels: dict[str, str]
+) -> None:
+    tree = study.tree
+    if not set(LEVELS.values()) | {"state"} == set(tree.levels) or study.schema.attributes[0].name not in PRESETS:
+        raise InputError(f"The NMF layout needs the levels and attributes of {' or '.join(PRESETS.values())}.")
+    own, preset = study.settings, preset_settings(PRESETS[study.schema.attributes[0].name])[0]
+    if (own.bounds, own.impossible) != (preset.bounds, preset.impossible):
+        raise InputError("The NMF layout has room only for the preset's bounds and impossible cells, and no others.")
+    budget = PrivacyLoss.declared(own.privacy)
+    labels = {**labels, BUDGET_LABEL: f"{budget.unit} {budget.amount * 2 / budget.cells_moved}"}
+    if (states := _exact_totals(exact, tree.levels.index("state"))) is not None:
+        codes = study.areas["state"].gather(tree.first_leaves[tree.levels.index("state")])
+        pl.DataFrame({"state": codes, "population": states[:, 0]}).write_csv(folder / STATE_TOTALS)
+    for (name, level), codes in zip(LEVELS.items(), _geocodes(study), strict=True):
+        depth = tree.levels.index(level)
+        states = codes.str.head(3).rle_id().to_numpy()
+        starts = np.flatnonzero(np.diff(states, prepend=-1) | (np.arange(len(codes)) % NODES_A_FILE == 0))
+        for start, stop in zip(starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=True):
+            nodes = tree.nodes(depth)[start:stop]
+            for kind, rows in (
+                (QUERIES, _queries(study, noisy, nodes)),
+                (CONSTRAINTS, _constraints(study, exact, nodes)),
+            ):
+                frames = [
+                    frame.insert_column(0, codes[start:stop].alias("geocode")).filter("kept").drop("kept")
+                    for frame in rows
+                ]
+                partition = folder / f"{name}.parquet" / kind / (f"State={codes[start][:3]}" if codes[start] else "")
+                pl.concat(frames).write_parquet(partition / f"part-{start:08}.parquet", mkdir=True, metadata=labels)
+
+
+def _geocodes(study: PublicStudy) -> Iterator[pl.Series]:
+    """Each level's codes, which begin with their parent's."""
+    tree, block = study.tree, study.codes
+    flag = (study.areas["state_part"] == "tribal").cast(pl.Int8).cast(pl.String)
+    own = {
+        "nation": block.str.head(0),
+        "state_part": flag + block.str.head(2),
+        "county_part": "10" + block.str.slice(2, 3),
+        "block": block.str.head(12) + block.str.tail(4),
+    }
+    code = own["nation"]
+    for level in LEVELS.values():
+        depth = tree.levels.index(level)
+        if level not in own:
+            parents = tree.ancestors(depth - 1, depth)
+            number = np.arange(len(parents)) - parents.searchsorted(parents) + 1
+            own[level] = (
+                pl.Series(number[tree.ancestors(depth, tree.finest)]).cast(pl.String).str.zfill(len(str(number.max())))
+            )
+        code = code + own[level]
+        yield code.gather(tree.first_leaves[depth])
+
+
+def _rows(schema: Schema, name: str, table: Table, values: Ints, **columns: Any) -> pl.DataFrame:
+    on_axis = {variable.axis: variable for variable in table.variables}
+    shown = {
+        attribute.name: pl.lit(
+            "detailed" if table.name == "detailed" else on_axis[axis].name if axis in on_axis else "*"
+        )
+        for axis, attribute in enumerate(schema.attributes)
+    }
+    shape = [len(on_axis[axis].labels) if axis in on_axis else 1 for axis in range(len(schema.attributes))]
+    frame = pl.Series("value", values, pl.Array(pl.Int64, table.size)).arr.to_list().to_frame()
+    return frame.select(query_name=pl.lit(name), **shown, query_shape=pl.lit(shape), value="value").with_columns(
+        **columns
+    )
+
+
+def _queries(study: PublicStudy, noisy: Measurements, nodes: range) -> Iterator[pl.DataFrame]:
+    # The Bureau has no level for whole states. One that has a single part may hold that part's measurements.
+    places = [nodes]
+    if study.tree.levels[study.tree.depth_of(nodes.start)] == "state_part":
+        state = int(study.tree.first_child.searchsorted(nodes.start, side="right")) - 1
+        if len(study.tree.children(state)) == 1:
+            places.append(range(state, state + 1))
+    for place in places:
+        for number, (table, variance) in enumerate(zip(noisy.tables, noisy.variances(place), strict=True)):
+            values = noisy.read(place, noisy.queries.offsets[number] + in_bureau_order(table)).T
+            name = f"{table.name.replace('*', ' * ')}_dpq"
+            yield _rows(study.schema, name, table, values, variance=variance, kept=np.isfinite(variance))
+
+
+def _constraints(study: PublicStudy, exact: list[InvariantCounts], nodes: range) -> Iterator[pl.DataFrame]:
+    tree, schema, bounds = study.tree, study.schema, study.rules.bounds
+    depth, span = tree.depth_of(nodes.start), slice(*tree.edges(nodes, tree.finest)[[0, -1]])
+    starts = tree.edges(nodes, tree.finest)[:-1] - span.start
+
+    def rows(name: str, table: str, sign: str, values: Ints) -> pl.DataFrame:
+        return _rows(schema, name, schema.table(table), values, variance=0.0, sign=pl.lit(sign), kept=True)
+
+    def summed(side: str) -> Ints:
+        sums = np.column_stack([np.add.reduceat(getattr(bound, side)[span], starts) for bound in bounds])
+        return np.asarray(np.minimum(sums, 2**62), np.int64)
+
+    if schema.attributes[0].name == "h1":
+        yield rows(TOTAL, "total", "=", summed("lower"))
+        return
+    yield rows(LEAST, "hhgq", ">=", summed("lower"))
+    yield rows(MOST, "hhgq", "<=", summed("upper"))
+    # This is one cell, of people under voting age in nursing facilities. The names on its axes are the Bureau's.
+    no_children = rows("nurse_nva_0_con", "total", "=", np.zeros((len(nodes), 1), np.int64))
+    yield no_children.with_columns(hhgq=pl.lit("gqNursingTotal"), votingage=pl.lit("nonvoting"))
+    # Only the nation has a total. The layout's states are parts of states, whose own totals are confidential.
+    if depth == 0 and (nation := _exact_totals(exact, 0)) is not None:
+        yield rows(TOTAL, "total", "=", nation)
+
+
+def _exact_totals(exact: list[InvariantCounts], depth: int) -> Ints | None:
+    """As [node of this level, 1], if they are exact."""
+    totals = (table.counts for table in exact if table.rule.depth == depth and not table.rule.table.variables)
+    return next((np.asarray(counts.toarray()) for counts in totals), None)

@@ -14,8 +14,8 @@ from tallyveil.arrays import Histograms, Ints
 from tallyveil.census import geography
 from tallyveil.census.redistricting import TYPE_CELLS, TYPES, by_origin, likely_ages, require_consistent, with_residence
 from tallyveil.errors import InputError
-from tallyveil.study.reader import read_headings, read_table
-from tallyveil.study.sheet import Sheet
+from tallyveil.files.reader import read_headings, read_table
+from tallyveil.files.sheet import Sheet
 
 TABLES = {"P001": 71, "P002": 73, "P003": 71, "P004": 73, "H001": 3, "P005": 10}
 SEGMENTS = {"1": ["P001", "P002"], "2": ["P003", "P004", "H001"], "3": ["P005"]}

@@ -1,29 +1,42 @@
-"""Reading and writing files with one row for each person or home."""
+"""The Bureau's protected microdata as a release.
 
-from collections.abc import Iterable, Iterator
+Reading and writing files with one row for each person or home.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from os import PathLike
 from pathlib import Path
-from typing import IO, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Ints
+from tallyveil.arrays import Ints, histograms, row_sums
 from tallyveil.census import geography
-from tallyveil.census.microdata import LAYOUTS, Reading, readings
+from tallyveil.census.microdata import LAYOUTS, AttributeSource, readings
 from tallyveil.errors import InputError
-from tallyveil.study.reader import WORKBOOKS, read_batches, read_headings, table_files
+from tallyveil.files.layout import AREAS, PUBLIC, RELEASE_FORMAT, SIMULATION, SIMULATION_NOTICE, STATEMENT, STUDY
+from tallyveil.files.reader import WORKBOOKS, TableSource, read_batches, read_headings, read_table, table_files
+from tallyveil.files.text import read_pieces
+from tallyveil.releases.outputs import write_counts
+from tallyveil.releases.tabulation.assignments import read_assignments
+from tallyveil.releases.tabulation.chosen_areas import with_unassigned
+from tallyveil.study.drafting.template import write_draft
+from tallyveil.study.public import load_study, preset_settings
 from tallyveil.study.schema import Schema
-from tallyveil.study.study import preset_settings
-from tallyveil.study.text import read_pieces
 
 ROLE, ROWS_AT_ONCE = "microdata", 2**20
 NOT_TEXT = (".parquet", *WORKBOOKS)
 NOT_COUNTED = ("HH_STATUS", "HHSTATUS", "HHSIZE")  # 0 here marks group quarters, or a home with no household
 BLOCK_PARTS = {"TABBLKST": (0, 2), "TABBLKCOU": (2, 3), "TABTRACTCE": (5, 6), "TABBLKGRPCE": (11, 1), "TABBLK": (11, 4)}
+ONLY_LISTED = "Blocks with nobody in them are not in the file. To have them in tables, list all blocks with --areas."
 
 
 class Microdata(NamedTuple):
-    found: list[Reading]
+    found: list[AttributeSource]
     counts: pl.DataFrame  # `block` as a number, `cell` and `count`
     is_simulation: bool  # as our own exports of one say
 
@@ -98,3 +111,55 @@ def _repeated(counts: Ints) -> Iterator[Ints]:
     ends, total = counts.cumsum(), int(counts.sum())
     for start in range(0, max(total, 1), ROWS_AT_ONCE):
         yield ends.searchsorted(np.arange(start, min(start + ROWS_AT_ONCE, total)), side="right")
+
+
+def import_ppmf(
+    source: Path, folder: Path, assign: Sequence[str | PathLike[str]], areas: TableSource | None
+) -> dict[str, Any]:
+    found, counts, is_simulation = read_microdata(source)
+    blocks = counts["block"].unique().cast(pl.String).str.zfill(15)
+    if areas is not None:
+        listed = read_table(areas, ["block"], "areas")
+        listed.digits("block", 15)
+        if len(strays := blocks.filter(~blocks.is_in(listed.unique("block").implode()))):
+            raise InputError(
+                f'{source.name} has records in block "{strays.min()!s}", which {listed.name} does not list.'
+            )
+        blocks = listed.frame["block"]
+    assigned, presets = read_assignments(assign, blocks), [preset_settings(reading.preset)[0] for reading in found]
+    attributes = {
+        reading.attribute: preset.attributes[reading.attribute] for reading, preset in zip(found, presets, strict=True)
+    }
+    recodes = (item for preset in presets for item in preset.as_written().get("recodes", {}).items())
+    settings = {
+        "title": source.name,
+        **geography.plain_areas(AREAS, list(assigned)),
+        "attributes": attributes,
+        "recodes": {name: rule for name, rule in recodes if rule["of"] in attributes and name not in attributes},
+    }
+    released = folder / (SIMULATION if is_simulation else PUBLIC)
+    released.mkdir(0o700 if is_simulation else 0o777)
+    blocks.to_frame().with_columns(**assigned).write_parquet(released / AREAS)
+    write_draft(released / STUDY, settings)
+    study, notice = load_study(released), SIMULATION_NOTICE if is_simulation else None
+    leaves = study.codes.cast(pl.Int64).to_numpy().searchsorted(counts["block"].to_numpy())  # the tree is in this order
+    cells, people = counts["cell"].to_numpy(), counts["count"].to_numpy().astype(np.int64)
+    with TemporaryDirectory(dir=folder) as scratch:
+        counted = histograms(leaves, cells, people, (study.tree.leaves, study.schema.size))
+        write_counts(released, study, counted, {"notice": notice} if notice else {}, Path(scratch))
+    statement = {
+        "format": RELEASE_FORMAT,
+        "title": source.name,
+        "date": datetime.now(UTC).date().isoformat(),
+        "imported": True,
+        "simulation": is_simulation,
+        "notice": notice,
+        "estimator": None,
+        "unit": {"one": presets[0].privacy.unit, "many": presets[0].privacy.units},
+    }
+    (released / STATEMENT).write_text(json.dumps(statement, indent=2), encoding="utf-8")
+    notes = [f"Attributes: {', '.join(attributes)}."]
+    if areas is None:
+        notes.append(ONLY_LISTED)
+    result = {"release": str(released), "blocks": len(blocks), "records": int(people.sum()), "notes": notes}
+    return with_unassigned(result, study.areas.select("block", *assigned), row_sums(counted), presets[0].privacy.units)

@@ -11,7 +11,8 @@ from tallyveil.census import geography
 from tallyveil.census.redistricting import TYPE_CELLS, TYPES, by_origin, require_consistent, with_residence
 from tallyveil.census.sf1_cells import AGE_BANDS, sf1_cells
 from tallyveil.errors import InputError
-from tallyveil.study.reader import read_headings, read_table, table_files
+from tallyveil.files.reader import read_headings, read_table, table_files
+from tallyveil.releases.tabulation.assignments import WHOLE_CODES
 from tallyveil.study.schema import Schema
 
 LEVELS = {11: "tract", 15: "block"}  # by the length of the code
@@ -112,7 +113,7 @@ class Summary:
 
 def _read(path: Path) -> pl.DataFrame | None:
     """A column for each cell, or a row for each with CELL and VALUE. None if the file is not of these tables."""
-    headings = read_headings(path, ["CELL", "VALUE", *geography.WHOLE_CODES, "STATE", "TRACT"], "tables")
+    headings = read_headings(path, ["CELL", "VALUE", *WHOLE_CODES, "STATE", "TRACT"], "tables")
     is_long = {"CELL", "VALUE"} <= set(headings)
     columns = ["CELL", "VALUE"] if is_long else [name for name in headings if name in sf1_cells()]
     if not columns:

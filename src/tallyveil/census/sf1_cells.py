@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from tallyveil.study.study import preset_settings
+from tallyveil.study.public import preset_settings
 
 type Cell = Mapping[str, str | int]  # a value for each of some attributes and recodes
 

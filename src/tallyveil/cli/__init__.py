@@ -33,7 +33,7 @@ from tallyveil.cli import (
     synth,
     tabulate,
 )
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, with_flags
 from tallyveil.version import __version__
 
 # A traceback with local variables could print records or the key.
@@ -88,7 +88,7 @@ def main() -> None:
     try:
         app(prog_name="tallyveil")
     except InputError as error:
-        print(error, file=sys.stderr)
+        print(with_flags(str(error)), file=sys.stderr)
         sys.exit(2)
     except UnicodeEncodeError as error:
         print(f"{error.object!a} is not UTF-8 text.", file=sys.stderr)

@@ -15,7 +15,7 @@ lazy from rich.console import Console
 lazy from rich.table import Column, Table
 
 from tallyveil.errors import InputError
-lazy from tallyveil.report.files import write_csv
+lazy from tallyveil.files.writer import write_csv
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml, or its folder.")]
 LinkOption = Annotated[Path | None, typer.Option(help="The earlier release that the study is bound to.")]

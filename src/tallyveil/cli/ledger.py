@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import tallyveil
 from tallyveil.cli.common import DeltaOption, EpsilonOption, JsonOption, RhoOption, StudyArgument, print_json
 from tallyveil.report.wording import figure, guarantee_in_words, totals_in_words
+lazy from tallyveil.curation import AccountReport
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="What a data set has spent, and may spend.")
 AnalystArgument = Annotated[str, typer.Argument(help="The analyst's name.")]
@@ -63,7 +64,7 @@ def adopt(study: StudyArgument, tables: TablesArgument, as_json: JsonOption = Fa
     _print(tallyveil.ledger("adopt", study, tables=tables), as_json)
 
 
-def _print(result: dict[str, Any], as_json: bool) -> None:
+def _print(result: AccountReport, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return

@@ -6,7 +6,7 @@ import typer
 import tallyveil
 from tallyveil.cli.common import JsonOption, LinkOption, OutOption, StudyArgument, print_json
 from tallyveil.report.wording import guarantee_in_words, totals_in_words
-lazy from tallyveil.pipeline.release import Release
+lazy from tallyveil.releases.release import Release
 
 
 def release(
@@ -50,8 +50,8 @@ def release(
     print(statement["notice"] or f"Guarantee{scope}: {guarantee_in_words(statement)}")
     if (dataset := statement["dataset"]) and dataset["releases"] + dataset["queries"] > 1:
         print(f"With earlier releases and queries: {totals_in_words(dataset['totals'])}")
-    if (link := statement["link"]) and link["totals"]:
-        totals = [link["total"]] if link["total"] else link["totals"]
+    if (bound := statement["link"]) and bound["totals"]:
+        totals = [bound["total"]] if bound["total"] else bound["totals"]
         print(f"With the release that it is bound to: {totals_in_words(totals)}")
     print(f"{'Simulation' if statement['simulation'] else 'Ready to publish'}: {result.folder}")
     print(f"Statement: {result.page}")

@@ -14,8 +14,8 @@ from tallyveil.estimate.family import Family
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.estimate.rounding.apportionment import apportion, round_root
 from tallyveil.estimate.rounding.controlled import round_controlled
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, Variable
-from tallyveil.study.study import Study
 
 type Fit = Callable[[Family], Floats]
 LARGE_FAMILY, MANY_CELLS = 4000, 400  # cells times children, and cells
@@ -35,7 +35,7 @@ class Estimator(ABC):
         return {name: value.tolist() for name, (value, default) in values.items() if (value != default).any()}
 
     @abstractmethod
-    def splitter(self, study: Study, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
+    def splitter(self, study: PublicStudy, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
         """Start a run that will fit the levels at these depths."""
 
 
@@ -46,7 +46,7 @@ class Splitter(ABC):
     keeps_sums = True  # in rounding
     is_dense = False  # whether most cells get a fraction of a person, which makes a flow slow
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: PublicStudy) -> None:
         self._schema = study.schema
         self.rounding_order: Sequence[Variable] = published_first(study)
         self.fallbacks: set[range] = set()  # the children of each family that the method itself could not fit
@@ -65,7 +65,7 @@ class Splitter(ABC):
         return round_controlled(x, family.parent, family.limits, family.totals_first, keep_sums=self.keeps_sums)
 
 
-def published_first(study: Study) -> list[Variable]:
+def published_first(study: PublicStudy) -> list[Variable]:
     """The variables of the published tables, smallest table first, so that rounding keeps the sums people read."""
     tables = sorted(map(study.schema.table, study.settings.publish.tables), key=lambda table: table.size)
     variables = (sorted(table.variables, key=lambda v: len(v.labels)) for table in (*tables, study.schema.detailed))

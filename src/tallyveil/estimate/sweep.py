@@ -16,9 +16,9 @@ from tallyveil.estimate.family import Family, Measured
 from tallyveil.estimate.least_squares import allowed_cells
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.jit import kernel
+from tallyveil.study.groupings import SparseCounts
 from tallyveil.study.measurements import Measurements
-from tallyveil.study.queries import Counts
-from tallyveil.study.study import Study
+from tallyveil.study.public import PublicStudy
 
 BATCHES_PER_THREAD = 16
 
@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 def descend(
-    study: Study,
+    study: PublicStudy,
     measurements: Measurements,
     levels: Sequence[LevelRules],
     estimator: Estimator,
@@ -40,7 +40,7 @@ def descend(
 ) -> Estimate:
     """The whole-number histograms at the last of these depths, given those above the first."""
     pooled = Pooled(measurements, study.tree, upward=estimator.pools_upward)
-    current = None if parents is None else Counts.of(parents)
+    current = None if parents is None else SparseCounts.of(parents)
     pool = ThreadPoolExecutor(threads)
     try:
         splitter = estimator.splitter(study, pooled, depths, pool)
@@ -74,11 +74,11 @@ class Level:
 
     def __init__(
         self,
-        study: Study,
+        study: PublicStudy,
         pooled: Pooled,
         levels: Sequence[LevelRules],
         depth: int,
-        parents: Counts | None,
+        parents: SparseCounts | None,
         splitter: Splitter,
     ) -> None:
         self._study, self._pooled, self._rules, self._depth, self._parents = (
@@ -152,9 +152,9 @@ def _concatenated(parts: Sequence[Siblings]) -> Siblings:
     return Siblings(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _joined(parts: Sequence[Siblings]) -> Counts:
+def _joined(parts: Sequence[Siblings]) -> SparseCounts:
     sizes, cells, counts = _concatenated(parts)
-    return Counts(np.append(0, sizes.cumsum()), cells, counts)
+    return SparseCounts(np.append(0, sizes.cumsum()), cells, counts)
 
 
 def _sparse(dense: Ints, cells: Ints) -> Siblings:

@@ -11,7 +11,7 @@ from tallyveil.estimate import least_squares
 from tallyveil.estimate.estimator import Estimator, Fit, Splitter
 from tallyveil.estimate.family import Family, Limits, Measured
 from tallyveil.estimate.pooling import Pooled
-from tallyveil.study.study import Study
+from tallyveil.study.public import PublicStudy
 
 SLACK = 0.1  # how far the second pass may move a total, as in the 2020 redistricting runs
 
@@ -36,7 +36,7 @@ class LeastSquares(Estimator):
     name = "least-squares"
     pools_upward = True
 
-    def splitter(self, study: Study, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
+    def splitter(self, study: PublicStudy, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
         return InPasses(study)
 
 
@@ -47,7 +47,7 @@ class TopDown(Estimator):
     name = "topdown"
     pools_upward = False
 
-    def splitter(self, study: Study, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
+    def splitter(self, study: PublicStudy, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
         return AsTheBureau(study)
 
 
@@ -57,7 +57,7 @@ class InPasses(Splitter):
 
 
 class AsTheBureau(InPasses):
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: PublicStudy) -> None:
         super().__init__(study)
         self.totals_first, rounding = study.settings.topdown.totals_first, study.settings.topdown.rounding
         self.keeps_sums = rounding != "cells"

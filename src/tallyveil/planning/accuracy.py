@@ -7,13 +7,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from tallyveil.planning.allocate import level_shares
 from tallyveil.planning.detection import MANY_DRAWS, detectable, effective_draws, mean_absolute
 from tallyveil.planning.goals import Goal, area_count
-from tallyveil.planning.propagation import Propagation
-from tallyveil.planning.standard_errors import EXACT, StandardErrors, is_measured, precision_of
-from tallyveil.privacy.accounting import Budget
-from tallyveil.study.study import Study
+from tallyveil.planning.split import level_shares
+from tallyveil.planning.standard_errors import EXACT, Propagation, StandardErrors, is_measured, precision_of
+from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.study.public import PublicStudy
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,10 @@ class Accuracy:
         return {"share": self.share, **errors, "detectable": math.ceil(self.excess)}
 
 
-def accuracy_of(study: Study, goals: Sequence[Goal]) -> dict[Goal, Accuracy]:
+def accuracy_of(study: PublicStudy, goals: Sequence[Goal]) -> dict[Goal, Accuracy]:
     if not goals:
         return {}
-    budget, levels = Budget.declared(study.settings.privacy), study.tree.levels
+    budget, levels = PrivacyLoss.declared(study.settings.privacy), study.tree.levels
     tables, own = level_shares(study)
     shares = _passed_on(study, own)
     linear = StandardErrors(study, goals, tables, Propagation(study, goals))
@@ -60,7 +59,7 @@ def accuracy_of(study: Study, goals: Sequence[Goal]) -> dict[Goal, Accuracy]:
     return result
 
 
-def _passed_on(study: Study, shares: Sequence[tuple[Fraction, ...]]) -> list[tuple[Fraction, ...]]:
+def _passed_on(study: PublicStudy, shares: Sequence[tuple[Fraction, ...]]) -> list[tuple[Fraction, ...]]:
     """A level of nothing but only children is measured with its parents. A few only children change little."""
     tree, passed = study.tree, list(shares)
     for depth in range(tree.finest, 0, -1):

@@ -14,9 +14,9 @@ import numpy as np
 
 from tallyveil.arrays import Floats, Histograms, membership
 from tallyveil.planning.goals import Goal
-from tallyveil.planning.propagation import Propagation
+from tallyveil.planning.standard_errors import Propagation
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
-from tallyveil.study.study import Study
 
 SAMPLED_NODES, SAMPLED_CELLS = 300, 24
 # Real areas may stray much further than the stand-in's, and a plan should not count on the prior.
@@ -39,7 +39,7 @@ class Straying(NamedTuple):
         )
 
 
-def straying(study: Study, truth: Histograms, table: Table) -> Straying:
+def straying(study: PublicStudy, truth: Histograms, table: Table) -> Straying:
     tree, rng = study.tree, np.random.default_rng(0)
     counts = (truth @ membership(study.schema.grouping(table), table.size)).tocsc()
     people = np.asarray(counts.sum(axis=0), float)
@@ -67,7 +67,7 @@ def straying(study: Study, truth: Histograms, table: Table) -> Straying:
 
 class ErrorModel:
     def __init__(
-        self, study: Study, goals: Sequence[Goal], strays: dict[Table, Straying], propagation: Propagation
+        self, study: PublicStudy, goals: Sequence[Goal], strays: dict[Table, Straying], propagation: Propagation
     ) -> None:
         # An added level strays much as the one that it groups.
         levels, self._cells = study.declared_levels, []

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, yields
-from tallyveil.study.study import Study
 
 # Beside what is published, as parts of its whole weight. The release holds every cell, so none may go
 # unmeasured. And the bias in small areas shrinks only as their totals are better measured.
@@ -20,17 +20,17 @@ class Goal:
     published: bool = True
 
 
-def goals_of(study: Study) -> list[Goal]:
+def goals_of(study: PublicStudy) -> list[Goal]:
     """What is published, and the little else that a plan must serve. Exact tables need no plan."""
     goals, schema, levels = published_goals(study), study.schema, study.settings.areas.levels
     whole = sum(goal.weight for goal in goals) or 1.0
     goals += [Goal(level, schema.detailed, whole * DETAIL / len(levels), published=False) for level in levels]
     goals += [Goal(levels[-1], schema.table("total"), whole * SMALL_TOTALS, published=False)]
-    unknown = [goal for goal in goals if not (goal.area in levels and is_exact(study, goal.area, goal.table))]
+    unknown = [goal for goal in goals if not (goal.area in levels and is_invariant(study, goal.area, goal.table))]
     return unknown or goals[-1:]  # where everything is exact, any plan will do
 
 
-def published_goals(study: Study) -> list[Goal]:
+def published_goals(study: PublicStudy) -> list[Goal]:
     """By default, the total, each attribute and `detailed`, for every kind of area. A target counts as published."""
     settings, schema = study.settings, study.schema
     publish, levels = settings.publish, settings.areas.levels
@@ -47,11 +47,11 @@ def published_goals(study: Study) -> list[Goal]:
     return [Goal(*key, weight, errors.get(key), excesses.get(key)) for key, weight in wanted.items()]
 
 
-def area_count(study: Study, kind: str) -> int:
+def area_count(study: PublicStudy, kind: str) -> int:
     """It is at least 1, even for an overlay with no areas."""
     return max(1, int(study.area_of(kind).max()) + 1)
 
 
-def is_exact(study: Study, level: str, table: Table) -> bool:
+def is_invariant(study: PublicStudy, level: str, table: Table) -> bool:
     depth = study.tree.levels.index(level)
-    return any(rule.depth >= depth and yields(rule.table, table) for rule in study.rules.exact)
+    return any(rule.depth >= depth and yields(rule.table, table) for rule in study.rules.invariants)

@@ -7,16 +7,14 @@ import numpy as np
 from scipy.special import logsumexp
 
 from tallyveil.arrays import Floats
-from tallyveil.planning.allocate import level_shares
+from tallyveil.planning.detection import EXCESS, ExcessRange
 from tallyveil.planning.error_model import ErrorModel, Straying
-from tallyveil.planning.even import evenly_split
-from tallyveil.planning.excess_range import EXCESS, ExcessRange
 from tallyveil.planning.goals import Goal, area_count
-from tallyveil.planning.propagation import Propagation
-from tallyveil.planning.standard_errors import StandardErrors, is_measured, precision_of
-from tallyveil.privacy.accounting import Budget
+from tallyveil.planning.split import evenly_split, level_shares
+from tallyveil.planning.standard_errors import Propagation, StandardErrors, is_measured, precision_of
+from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
-from tallyveil.study.study import Study
 
 # A published table's standard error may pass an even split's by ALLOWANCE / sqrt(areas), up to MOST_ALLOWANCE.
 ALLOWANCE, MOST_ALLOWANCE = 0.5, 0.25
@@ -32,19 +30,19 @@ BELIEF = (0.8, 0.2)  # in the likeliest population, and in a larger one
 TARGET_SHARPNESS = 12.0  # targets are balanced by this power of their ratios, which is near their maximum
 
 
-class Population(NamedTuple):
+class AssumedPopulation(NamedTuple):
     people: float
     strays: list[dict[Table, Straying]]  # the likeliest first. A plan must also do well under the other
 
 
-def even_standard_errors(study: Study, goals: Sequence[Goal], budget: Budget) -> Floats:
+def even_standard_errors(study: PublicStudy, goals: Sequence[Goal], budget: PrivacyLoss) -> Floats:
     """Each goal's under an even split, for noise that would have a precision of 1 with the whole budget."""
     tables, shares = level_shares(evenly_split(study))
     linear = StandardErrors(study, goals, tables, Propagation(study, goals))
     return np.asarray(linear.of(linear.variances(_relative_precision(np.array([shares], float), budget)))[0])
 
 
-def _relative_precision(shares: Floats, budget: Budget) -> Floats:
+def _relative_precision(shares: Floats, budget: PrivacyLoss) -> Floats:
     return precision_of(shares, budget) / precision_of(np.ones(1), budget)
 
 
@@ -53,12 +51,12 @@ class Scores:
 
     def __init__(
         self,
-        study: Study,
+        study: PublicStudy,
         goals: Sequence[Goal],
         tables: Sequence[Table],
-        population: Population,
+        population: AssumedPopulation,
         even: Floats,
-        budget: Budget,
+        budget: PrivacyLoss,
     ) -> None:
         self.budget, self._even, self._to_targets = budget, even, not study.settings.privacy.has_budget
         propagation = Propagation(study, goals)

@@ -9,20 +9,22 @@ import numpy as np
 from tallyveil.arrays import Floats, Histograms
 from tallyveil.cores import cores, in_threads
 from tallyveil.errors import InputError
-from tallyveil.estimate.bayes.estimator import Bayes
+from tallyveil.estimate.bayes.model import Bayes
+from tallyveil.estimate.estimator import Estimator
+from tallyveil.estimate.topdown import TopDown
 from tallyveil.planning.accuracy import accuracy_of
-from tallyveil.planning.candidates import candidates
+from tallyveil.planning.candidates import candidates, plan_hierarchy
 from tallyveil.planning.error_model import straying
-from tallyveil.planning.goals import Goal, goals_of, is_exact
-from tallyveil.planning.hierarchy import plan_hierarchy
-from tallyveil.planning.objective import Population, Scores, even_standard_errors
-from tallyveil.planning.shares import Search, merit
+from tallyveil.planning.goals import Goal, goals_of, is_invariant
+from tallyveil.planning.objective import AssumedPopulation, Scores, even_standard_errors
+from tallyveil.planning.shares import ShareSearch, merit
 from tallyveil.planning.simulation import mean_errors, simulate
+from tallyveil.planning.split import evenly_split
 from tallyveil.planning.standard_errors import is_measured
-from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.study.drafting.guesses import counts_occupants
+from tallyveil.study.public import PublicStudy, revised
 from tallyveil.study.settings import MeasureSettings
-from tallyveil.study.size import counts_occupants
-from tallyveil.study.study import Study, revised
 from tallyveil.study.tree import IMPLIED_ROOT
 from tallyveil.synthetic.population import synthesize
 
@@ -39,12 +41,12 @@ SIMULATED_AREAS = 100  # a small study is simulated several times, until about t
 
 @dataclass(frozen=True)
 class Plan:
-    study: Study
+    study: PublicStudy
     errors: dict[Goal, float]  # mean L1 errors, by simulation
 
 
 def make_plan(
-    study: Study,
+    study: PublicStudy,
     stand_in: Histograms | None = None,
     *,
     pure: bool = False,
@@ -56,29 +58,36 @@ def make_plan(
     """
     if not study.settings.plan.targets:
         with study.document.at("privacy"):
-            Budget.declared(study.settings.privacy)
+            PrivacyLoss.declared(study.settings.privacy)
     planner = Planner(study, stand_in, pure, advance)
     return planner.meet_targets() if planner.to_targets else planner.simulated(planner.best_shares())
 
 
-def planned(study: Study, advance: Callable[[int], None] = lambda _: None) -> Study:
+def planned_for(study: PublicStudy, estimator: Estimator) -> PublicStudy:
+    """The study under its own `[measure]`, or else under the split that suits this estimator."""
+    if study.settings.measure:
+        return study
+    return evenly_split(study) if isinstance(estimator, TopDown) else planned(study)
+
+
+def planned(study: PublicStudy, advance: Callable[[int], None] = lambda _: None) -> PublicStudy:
     """The study as it is if it has a `[measure]`, and otherwise with the planner's."""
     if study.settings.measure:
         return study
     with study.document.at("privacy"):
-        Budget.declared(study.settings.privacy)  # a budget found from targets is the user's to approve
+        PrivacyLoss.declared(study.settings.privacy)  # a budget found from targets is the user's to approve
     planner = Planner(study, None, False, advance)
     return planner.study_with(planner.best_shares())
 
 
-def invented(study: Study) -> Histograms:
+def invented(study: PublicStudy) -> Histograms:
     """Named values follow Zipf's law in their order. A steeper fall would plan for the first value alone."""
     named = [attribute for attribute in study.schema.attributes if not attribute.series.dtype.is_integer()]
     shares = {attribute.name: 1 / np.arange(1, len(attribute.labels) + 1) for attribute in named}
     return synthesize(study, _guessed_people(study)[0], np.random.default_rng(0), shares)
 
 
-def _guessed_people(study: Study) -> tuple[int, float]:
+def _guessed_people(study: PublicStudy) -> tuple[int, float]:
     """How many to invent, and how many times that there may really be."""
     size, areas = study.settings.areas.size, study.tree.leaves
     if study.settings.plan.people:
@@ -94,18 +103,20 @@ def _guessed_people(study: Study) -> tuple[int, float]:
 
 
 class Planner:
-    def __init__(self, study: Study, stand_in: Histograms | None, pure: bool, advance: Callable[[int], None]) -> None:
+    def __init__(
+        self, study: PublicStudy, stand_in: Histograms | None, pure: bool, advance: Callable[[int], None]
+    ) -> None:
         privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
         self._advance, self._goals, self.to_targets = advance, goals_of(study), not privacy.has_budget
         if self.to_targets and not any(goal.target or goal.detectable_target for goal in self._goals):
             raise InputError(
                 f"{study.document.place('plan')}: every target is for an exact table, so none sets a budget."
             )
-        start = Budget("epsilon" if pure else "rho", Fraction(1), privacy.neighbours, max_rows=privacy.max_rows)
-        self._budget = start if self.to_targets else Budget.declared(privacy)
+        start = PrivacyLoss("epsilon" if pure else "rho", Fraction(1), privacy.neighbours, max_rows=privacy.max_rows)
+        self._budget = start if self.to_targets else PrivacyLoss.declared(privacy)
         self._tables = candidates(study.schema, self._goals)
         strays = {table: straying(study, truth, table) for table in {goal.table for goal in self._goals}}
-        self._population = Population(float(truth.sum()), [strays])
+        self._population = AssumedPopulation(float(truth.sum()), [strays])
         if stand_in is None and not self.to_targets and (times := _guessed_people(study)[1]) > 1:
             self._population.strays.append({table: stray.grown(times) for table, stray in strays.items()})
         self._even = even_standard_errors(study, self._goals, self._budget)
@@ -160,7 +171,7 @@ class Planner:
         mean = np.mean(in_threads(errors, range(repeats)), axis=0)
         return Plan(study, dict(zip(self._goals, mean.tolist(), strict=True)))
 
-    def study_with(self, shares: Floats) -> Study:
+    def study_with(self, shares: Floats) -> PublicStudy:
         study, tables = self._study, self._tables
         levels, caps = study.tree.levels, study.settings.plan.caps
         parts = self._search.exact_parts(shares)
@@ -202,17 +213,17 @@ class Planner:
             starts.append(mostly_detail)
         return starts
 
-    def _search_of(self, study: Study) -> tuple[Search, Scores]:
+    def _search_of(self, study: PublicStudy) -> tuple[ShareSearch, Scores]:
         self._advance(0)
         allowed = [
-            [level != IMPLIED_ROOT and not is_exact(study, level, table) for table in self._tables[:-1]]
+            [level != IMPLIED_ROOT and not is_invariant(study, level, table) for table in self._tables[:-1]]
             + [level != IMPLIED_ROOT]
             for level in study.tree.levels
         ]
         scores = Scores(study, self._goals, self._tables, self._population, self._even, self._budget)
-        return Search(study, np.array(allowed)), scores
+        return ShareSearch(study, np.array(allowed)), scores
 
-    def _quick_loss(self, study: Study) -> float:
+    def _quick_loss(self, study: PublicStudy) -> float:
         """With no ceilings, which take many more steps to settle."""
         search, scores = self._search_of(study)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from tallyveil.arrays import Bools, Floats, Ints
-from tallyveil.study.study import Study
+from tallyveil.study.public import PublicStudy
 
 NUDGE = 1e-6
 TOLERANCE = 1e-5  # in the loss, which is a mean of logarithms
@@ -24,10 +24,10 @@ PARTS = 10_000
 Objective = Callable[[Floats], tuple[Floats, Floats]]
 
 
-class Search:
+class ShareSearch:
     """Shares are arrays of [level, table] that sum to 1. The last table is `detailed`."""
 
-    def __init__(self, study: Study, allowed: Bools) -> None:
+    def __init__(self, study: PublicStudy, allowed: Bools) -> None:
         self._study, levels = study, study.tree.levels
         # An added level tells where a person is within the level above, so it counts toward the cap of the one below.
         self._owner: Ints = np.array([levels.index(owner) for owner in study.declared_levels])

@@ -8,16 +8,16 @@ import numpy as np
 from tallyveil.arrays import Floats, Histograms, membership
 from tallyveil.estimate.estimator import Estimator
 from tallyveil.estimate.tasks import estimate, top_task
-from tallyveil.planning.allocate import allocate
 from tallyveil.planning.goals import Goal
+from tallyveil.planning.split import allocate
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.study.exact import exact_counts
-from tallyveil.study.study import Study
+from tallyveil.study.invariants import invariant_counts
+from tallyveil.study.public import PublicStudy
 
 
 def simulate(
-    study: Study,
+    study: PublicStudy,
     truth: Histograms,
     estimator: Estimator,
     seed: int,
@@ -27,10 +27,10 @@ def simulate(
     """A link to an earlier release is left out, since this population need not agree with it."""
     study = replace(study, rules=replace(study.rules, linked=()))
     noisy = NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
-    return estimate(top_task(study, noisy, exact_counts(study, truth), estimator), threads, advance)
+    return estimate(top_task(study, noisy, invariant_counts(study, truth), estimator), threads, advance)
 
 
-def mean_errors(study: Study, gaps: Histograms, goals: Sequence[Goal]) -> Floats:
+def mean_errors(study: PublicStudy, gaps: Histograms, goals: Sequence[Goal]) -> Floats:
     """For each goal, the mean over its areas of the L1 error of its table."""
     members = {area: study.members(area) for area in {goal.area for goal in goals}}
     tables = {goal.table: gaps @ membership(study.schema.grouping(goal.table), goal.table.size) for goal in goals}

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from pydantic import ValidationError
 
@@ -30,8 +30,20 @@ class PrivacyUnit(NamedTuple):
     identifier: str | None = None  # the column that says whose each row is
 
 
+class Guarantee(TypedDict):
+    """A privacy loss as it is reported. A rho also has the (epsilon, delta) that it implies."""
+
+    definition: Literal["pure", "zcdp"]
+    neighbours: Literal["replace", "add-remove"]
+    rho: float | None
+    epsilon: float
+    delta: float
+
+
 @dataclass(frozen=True)
-class Budget:
+class PrivacyLoss:
+    """An exact bound on privacy loss, for given neighbours and a given unit of privacy."""
+
     unit: Literal["epsilon", "rho"]  # pure DP or zCDP
     amount: Fraction
     neighbours: Literal["replace", "add-remove"]
@@ -40,7 +52,7 @@ class Budget:
     protects: PrivacyUnit | None = None  # it is unknown for a survey, and for entries made in ledger format 3
 
     @classmethod
-    def declared(cls, privacy: PrivacySettings) -> Budget:
+    def declared(cls, privacy: PrivacySettings) -> PrivacyLoss:
         if privacy.rho is not None:
             amount = privacy.rho
         elif privacy.epsilon is not None:
@@ -53,7 +65,7 @@ class Budget:
         return cls(unit, amount, privacy.neighbours, privacy.delta or DEFAULT_DELTA, privacy.max_rows)
 
     @classmethod
-    def cap_of(cls, settings: Settings) -> Budget | None:
+    def cap_of(cls, settings: Settings) -> PrivacyLoss | None:
         """On all that a study with a menu of queries may spend. It is written as the study's own budget is."""
         if not settings.queries:
             return None
@@ -62,13 +74,13 @@ class Budget:
         return cls.declared(privacy.model_copy(update=own)).for_unit_of(settings)
 
     @classmethod
-    def of_guarantee(cls, guarantee: Mapping[str, Any]) -> Budget:
+    def of_guarantee(cls, guarantee: Mapping[str, Any]) -> PrivacyLoss:
         """The reverse of `guarantee`, to a float's precision."""
         if guarantee["definition"] == "pure":
             return cls("epsilon", Fraction(str(guarantee["epsilon"])), guarantee["neighbours"])
         return cls("rho", Fraction(str(guarantee["rho"])), guarantee["neighbours"], Fraction(str(guarantee["delta"])))
 
-    def for_unit_of(self, settings: Settings) -> Budget:
+    def for_unit_of(self, settings: Settings) -> PrivacyLoss:
         """The same amount for this study's unit of privacy, as the ledger needs it."""
         identifier = settings.records.identifier
         unit = PrivacyUnit(settings.privacy.unit.strip().casefold(), identifier and identifier.strip().casefold())
@@ -97,21 +109,21 @@ class Budget:
         return float(self.noise().exponent(1))
 
     @property
-    def nothing(self) -> Budget:
+    def nothing(self) -> PrivacyLoss:
         """Composing with this converts to its unit and neighbours, where that can be done."""
         return self.part(Fraction(0))
 
-    def part(self, share: Fraction) -> Budget:
+    def part(self, share: Fraction) -> PrivacyLoss:
         return replace(self, amount=self.amount * share)
 
-    def left_after(self, total: Budget) -> Fraction:
+    def left_after(self, total: PrivacyLoss) -> Fraction:
         """Negative if the total is more, or is in another unit or of other neighbours."""
         return self.amount - total.amount if self._is_like(total) else Fraction(-1)
 
-    def _is_like(self, other: Budget) -> bool:
+    def _is_like(self, other: PrivacyLoss) -> bool:
         return (other.unit, other.neighbours) == (self.unit, self.neighbours)
 
-    def overspent(self, total: Budget, name: str) -> str:
+    def overspent(self, total: PrivacyLoss, name: str) -> str:
         """Why this limit refuses a charge that would make this total, or nothing if it allows it."""
         if self.left_after(total) >= 0:
             return ""
@@ -128,9 +140,9 @@ class Budget:
         Adding a record moves one cell by 1, and replacing a record moves two. Moving a cell costs
         1 / scale in pure DP, and 1 / (2 sigma^2) in zCDP (Canonne, Kamath and Steinke, arXiv 2004.00010).
         """
-        return self.noise_to_hide(self.cells_moved)
+        return self.calibrate(self.cells_moved)
 
-    def noise_to_hide(self, shift: int) -> Noise:
+    def calibrate(self, shift: int) -> Noise:
         """For whole-number answers whose changes by one row, each to the `power`, sum to at most `shift`.
 
         A person's k rows move them at most k times as far, in L1 and in L2.
@@ -149,12 +161,12 @@ class Budget:
         shift = max(abs(low), abs(high)) ** self.power
         if self.neighbours == "replace":
             shift = max((high - low) ** self.power, shift * min(groups, 2))
-        return self.noise_to_hide(shift)
+        return self.calibrate(shift)
 
     def guarantee_with_unit(self) -> dict[str, Any]:
         return {**self.guarantee(), "protects": self.unit_in_words}
 
-    def guarantee(self) -> dict[str, Any]:
+    def guarantee(self) -> Guarantee:
         pure = self.unit == "epsilon"
         return {
             "definition": "pure" if pure else "zcdp",
@@ -165,20 +177,57 @@ class Budget:
         }
 
 
-def budget_of(**given: float | str | None) -> Budget:
-    """From options that are named as the keys of `[privacy]`."""
-    if given.get("epsilon") is None and given.get("rho") is None:
-        raise InputError("Give a budget: either rho or epsilon.")
-    try:
-        return Budget.declared(PrivacySettings.model_validate({k: v for k, v in given.items() if v is not None}))
-    except ValidationError as error:
-        detail = error.errors()[0]
-        raise InputError(
-            f"{''.join(map(str, detail['loc'])) or 'The budget'}: {detail['msg'].removeprefix('Value error, ')}."
-        ) from None
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """A privacy-loss budget: `epsilon` alone for pure DP, or `rho` or `epsilon` with `delta` for zCDP.
+
+    Args:
+        epsilon: Alone, it gives two-sided geometric noise. With `delta` it is converted to a rho.
+        rho: A budget of zero-concentrated DP, which gives discrete Gaussian noise.
+        delta: The delta of `epsilon`, or the one at which `rho` is reported as an epsilon (by default 1e-10).
+        neighbours: "replace" or "add-remove". By default a study keeps its own.
+
+    Raises:
+        InputError: Both or neither of `epsilon` and `rho` are given, or one is out of range.
+
+    Examples:
+        >>> round(tv.Budget(rho=0.5).guarantee()["epsilon"], 2)
+        6.84
+    """
+
+    epsilon: float | Fraction | None = None
+    rho: float | Fraction | None = None
+    delta: float | Fraction | None = None
+    neighbours: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon is None and self.rho is None:
+            raise InputError("Give a budget: either rho or epsilon.")
+        self.within(PrivacySettings())
+
+    def within(self, privacy: PrivacySettings) -> PrivacySettings:
+        """A study's `[privacy]` with this budget in place of its own. The unit of privacy stays."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        try:
+            return PrivacySettings.model_validate(privacy.model_dump(exclude={"epsilon", "rho", "delta"}) | given)
+        except ValidationError as error:
+            detail = error.errors()[0]
+            name = "".join(map(str, detail["loc"])) or "The budget"
+            raise InputError(f"{name}: {detail['msg'].removeprefix('Value error, ')}.") from None
+
+    def loss(self, privacy: PrivacySettings | None = None) -> PrivacyLoss:
+        """The loss that the budget allows, under a study's `[privacy]` or else the defaults."""
+        return PrivacyLoss.declared(self.within(privacy or PrivacySettings()))
+
+    def guarantee(self) -> Guarantee:
+        """The budget as a statement reports it."""
+        return self.loss().guarantee()
+
+    def __repr__(self) -> str:
+        return f"Budget({', '.join(f'{name}={value!r}' for name, value in asdict(self).items() if value is not None)})"
 
 
-def compose(budgets: Sequence[Budget], times: Sequence[int] | None = None) -> Budget:
+def compose(budgets: Sequence[PrivacyLoss], times: Sequence[int] | None = None) -> PrivacyLoss:
     """What several releases of one data set guarantee together, reported at the last one's delta.
 
     Each counts once, or so many `times`.
@@ -201,7 +250,7 @@ def compose(budgets: Sequence[Budget], times: Sequence[int] | None = None) -> Bu
         neighbours="replace" if any(budget.neighbours == "replace" for budget in budgets) else "add-remove",
     )
 
-    def converted(budget: Budget) -> Fraction:
+    def converted(budget: PrivacyLoss) -> Fraction:
         steps = 1 if budget.neighbours == total.neighbours else 2
         if budget.unit == "rho":
             return budget.amount * steps**2
@@ -211,7 +260,7 @@ def compose(budgets: Sequence[Budget], times: Sequence[int] | None = None) -> Bu
     return replace(total, amount=sum((converted(budget) * number for budget, number in repeated), Fraction(0)))
 
 
-def totals_by_unit(budgets: Sequence[Budget]) -> list[Budget]:
+def totals_by_unit(budgets: Sequence[PrivacyLoss]) -> list[PrivacyLoss]:
     """One total for each unit of privacy, since budgets for different units are never added."""
     if budgets and _have_one_unit(budgets) and not budgets[0].max_rows:  # a row is a row, even with no unit on record
         return [compose(budgets)]
@@ -221,7 +270,7 @@ def totals_by_unit(budgets: Sequence[Budget]) -> list[Budget]:
     return [compose(group) for group in groups.values()]
 
 
-def _have_one_unit(budgets: Sequence[Budget]) -> bool:
+def _have_one_unit(budgets: Sequence[PrivacyLoss]) -> bool:
     """Where a unit is unknown, only an equal cap on the rows suggests that it is the same."""
     units, caps = {budget.protects for budget in budgets}, {budget.max_rows for budget in budgets}
     return len(units - {None}) <= 1 and len(caps if None in units else {cap is None for cap in caps}) <= 1

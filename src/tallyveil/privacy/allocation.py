@@ -7,7 +7,7 @@ import numpy as np
 
 from tallyveil.arrays import Ints
 from tallyveil.errors import InputError
-from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.noise import Noise
 from tallyveil.study.schema import Table
 from tallyveil.study.tree import Tree
@@ -23,7 +23,7 @@ class Allocation:
     release costs the budget times the sum of the shares along a path, and that sum must be 1.
     """
 
-    budget: Budget
+    budget: PrivacyLoss
     tree: Tree
     tables: tuple[Table, ...]
     profiles: tuple[tuple[Fraction, ...], ...]

@@ -1,8 +1,17 @@
-"""Analysts' tokens and allowances under one cap, and the answers that they have paid for."""
+"""Analysts' tokens and allowances under one cap, and the answers that they have paid for.
+
+Which stored answers belong to a study's records.
+
+Whether an answer is stored is public, so it must not follow the records. Answers belong to an *edition*, which only
+public settings define, and a repeat gets the stored answer even after the records were corrected.
+"""
 
 import hashlib
+import json
+import logging
 import math
 import secrets
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,13 +19,45 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from tallyveil.errors import InputError, suggestion
-from tallyveil.privacy.accounting import Budget, MixedUnitsError, compose
-from tallyveil.privacy.dataset import DataSet
-from tallyveil.privacy.editions import open_edition
-from tallyveil.privacy.ledger import Charge, Ledger, approvals_in
-from tallyveil.privacy.ledger_file import Entries, transaction
+from tallyveil.privacy.accounting import MixedUnitsError, PrivacyLoss, compose
+from tallyveil.privacy.database import Entries, transaction
+from tallyveil.privacy.dataset import DataSet, is_close
+from tallyveil.privacy.ledger import Accountant, Charge, approvals_in, charge_then_key
 
+NEW_EDITION = 'To have questions answered anew, at their full cost, set a new edition under [records], such as "2".'
 CURATOR = ""  # who asks with the records in hand, and is held by the cap alone
+
+
+def open_edition(entries: Entries, meaning: str, records: str, *, is_first: bool) -> str:
+    """The id that the edition's answers are stored under. Only a curator may call this.
+
+    `meaning` is a digest of the settings that define it, and `records` one of the records. `is_first` says that the
+    study names no edition.
+    """
+    answered = [unit for (unit,) in entries.rows("charges", "privacy_unit", "analyst IS NOT NULL")]
+    known = entries.rows("editions", "id, records, sketch", "meaning = ?", meaning)
+    if known and answered:
+        edition, their_records, sketch = known[-1]
+        if their_records != records:
+            if entries.dataset.sketch and not is_close(entries.dataset.sketch, json.loads(sketch)):
+                raise InputError(f"This data set's stored answers are of quite other records. {NEW_EDITION}")
+            logging.getLogger(__name__).warning(
+                "Confidential note: the records have changed since the first query, and a repeated question gets the "
+                "answer that was stored. %s",
+                NEW_EDITION,
+            )
+        return str(edition)
+    edition = known[-1][0] if known else uuid.uuid4().hex
+    if is_first and None in answered:  # ledger format 3 stored answers under the records' digest, and no unit
+        if not entries.are_records_known:
+            raise InputError(
+                "The records have changed since an earlier tallyveil stored this data set's answers. To keep those "
+                f"free to repeat, ask one of them again with the records as they were. {NEW_EDITION}"
+            )
+        edition = records
+    if not known or known[-1][1] != records:
+        entries.add("editions", meaning=meaning, id=edition, records=records, sketch=json.dumps(entries.dataset.sketch))
+    return str(edition)
 
 
 class BudgetError(InputError):
@@ -25,16 +66,16 @@ class BudgetError(InputError):
 
 class Allowance(NamedTuple):
     token_digest: str | None  # none once it is revoked
-    budget: Budget
+    budget: PrivacyLoss
 
 
 @dataclass(frozen=True)
 class Allowances:
     """Analysts may pool their answers, so the guarantee is the cap's. Allowances only share it out."""
 
-    ledger: Ledger
+    ledger: Accountant
     dataset: DataSet
-    cap: Budget  # on all that the data set spends, releases too
+    cap: PrivacyLoss  # on all that the data set spends, releases too
 
     def open(self, meaning: str, records: str, *, is_first: bool) -> str:
         """Make every check that reads the records, before any question. See `open_edition` for the rest."""
@@ -44,7 +85,7 @@ class Allowances:
             entries.admit()
             return open_edition(entries, meaning, records, is_first=is_first)
 
-    def grant(self, analyst: str, budget: Budget) -> str | None:
+    def grant(self, analyst: str, budget: PrivacyLoss) -> str | None:
         """Set an analyst's total allowance. If they have no token, return a new one, which is not kept."""
         with transaction(self.ledger.path, self.dataset) as entries:
             self.dataset.require_name()
@@ -81,12 +122,12 @@ class Allowances:
         with transaction(self.ledger.path, self.dataset) as entries:
             return _stored(entries, charge)
 
-    def require(self, analyst: str, budget: Budget) -> None:
+    def require(self, analyst: str, budget: PrivacyLoss) -> None:
         with transaction(self.ledger.path, self.dataset) as entries:
             self._require(entries, analyst, budget)
 
-    def buy(self, charge: Charge, draw: Callable[[], bytes]) -> tuple[bytes, bool]:
-        """The answer, and whether it was stored already.
+    def buy(self, charge: Charge, draw: Callable[[bytes], bytes]) -> tuple[bytes, bool]:
+        """The answer that `draw` makes from a key, and whether it was stored already.
 
         The check, the charge and the answer are one transaction. So no two askers can spend the same remainder, and
         whatever stops the process, an answer that anyone has seen was paid for.
@@ -95,14 +136,11 @@ class Allowances:
             if (answer := _stored(entries, charge.id)) is not None:
                 return answer, True
             self._require(entries, charge.analyst or CURATOR, charge.budget)
-            entries.add(
-                "charges", charge.budget, id=charge.id, purpose=charge.purpose, analyst=charge.analyst or CURATOR
-            )
-            answer = draw()
+            answer = draw(charge_then_key(entries, replace(charge, analyst=charge.analyst or CURATOR)))
             entries.database.execute("INSERT INTO answers VALUES (?, ?)", (charge.id, answer))
             return answer, False
 
-    def _limits(self, entries: Entries, analyst: str) -> Iterator[tuple[str, Budget, str | None]]:
+    def _limits(self, entries: Entries, analyst: str) -> Iterator[tuple[str, PrivacyLoss, str | None]]:
         """Each limit's name and size, and whose charges count toward it, if not everyone's."""
         if analyst != CURATOR:
             allowance = _allowance(entries, analyst)
@@ -111,7 +149,7 @@ class Allowances:
         for approval in approvals_in(entries)[-1:]:
             yield "the data set's approval", approval.budget, None
 
-    def _require(self, entries: Entries, analyst: str, budget: Budget) -> None:
+    def _require(self, entries: Entries, analyst: str, budget: PrivacyLoss) -> None:
         self.dataset.require_name()
         for name, limit, whose in self._limits(entries, analyst):
             if why := limit.overspent(entries.spent(budget, limit.nothing, analyst=whose), name):
@@ -132,7 +170,7 @@ class Allowances:
             "left": left,
         }
 
-    def _room(self, entries: Entries, limit: Budget, whose: str | None) -> float:
+    def _room(self, entries: Entries, limit: PrivacyLoss, whose: str | None) -> float:
         """The cost of the largest query that still fits. A pure epsilon costs a rho of half its square."""
         one = replace(self.cap, amount=Fraction(1), unit="epsilon" if limit.unit == "epsilon" else self.cap.unit)
         left = max(limit.left_after(entries.spent(one.nothing, limit.nothing, analyst=whose)), Fraction(0))

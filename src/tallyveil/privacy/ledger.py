@@ -1,6 +1,7 @@
 """The record of what each data set has spent."""
 
 import os
+import uuid
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,16 +10,17 @@ from typing import Any, NamedTuple
 from platformdirs import user_data_path
 
 from tallyveil.errors import InputError
-from tallyveil.privacy.accounting import Budget, totals_by_unit
+from tallyveil.privacy.accounting import PrivacyLoss, totals_by_unit
+from tallyveil.privacy.database import Entries, transaction
 from tallyveil.privacy.dataset import DataSet
-from tallyveil.privacy.ledger_file import Entries, transaction
+from tallyveil.privacy.randomness import fresh_key
 
 
 @dataclass(frozen=True)
 class Charge:
     id: str
     purpose: str
-    budget: Budget
+    budget: PrivacyLoss
     time: str = ""
     analyst: str | None = None  # who asked, if it is for a query
 
@@ -29,7 +31,7 @@ class Approval:
 
     by: str
     note: str
-    budget: Budget
+    budget: PrivacyLoss
     time: str = ""
 
     def as_cited(self) -> dict[str, Any]:
@@ -45,11 +47,11 @@ class Account(NamedTuple):
         return sum(charge.analyst is None for charge in self.charges)
 
     @property
-    def totals(self) -> list[Budget]:
+    def totals(self) -> list[PrivacyLoss]:
         return totals_by_unit([charge.budget for charge in self.charges])
 
     @property
-    def total(self) -> Budget | None:
+    def total(self) -> PrivacyLoss | None:
         """None if there are no charges, or they protect different units."""
         return totals[0] if len(totals := self.totals) == 1 else None
 
@@ -63,7 +65,7 @@ class Account(NamedTuple):
         }
 
 
-class Ledger:
+class Accountant:
     """A data set is known by its name and its records, so renaming, copying or editing a study resets nothing."""
 
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
@@ -91,14 +93,25 @@ class Ledger:
             entries.admit()
             entries.add("approvals", approval.budget, approver=approval.by, note=approval.note)
 
-    def charge(
-        self, dataset: DataSet, charge: Charge, *, again: bool, cap: Budget | None = None, needs_name: bool = True
-    ) -> Account:
-        """Record a release's charge, once however often it is presented, and return the data set's account."""
+    def spend(
+        self,
+        dataset: DataSet,
+        charge: Charge,
+        *,
+        again: bool,
+        cap: PrivacyLoss | None = None,
+        needs_name: bool = True,
+        reserved_key: bytes | None = None,
+    ) -> tuple[bytes, Account]:
+        """Charge a release, and return the key for its noise and the data set's account.
+
+        A release that can be resumed passes the key that it got from `reserve`, and is charged once however often it
+        comes back.
+        """
         with transaction(self.path, dataset) as entries:
             account = _account(entries)
-            if any(other.id == charge.id for other in account.charges):
-                return account
+            if reserved_key and any(other.id == charge.id for other in account.charges):
+                return reserved_key, account
             if needs_name:
                 dataset.require_name()
             limits = [(cap, "the cap under [queries]", "raise the cap")] if cap else []
@@ -110,18 +123,28 @@ class Ledger:
             if account.charges and not again:
                 raise InputError(self._refusal(account.charges[-1], Account([*account.charges, charge], []).total))
             entries.admit()
-            entries.add("charges", charge.budget, id=charge.id, purpose=charge.purpose)
-            return _account(entries)
+            return charge_then_key(entries, charge, reserved_key), _account(entries)
 
-    def _refusal(self, last: Charge, total: Budget | None) -> str:
+    def _refusal(self, last: Charge, total: PrivacyLoss | None) -> str:
         return (
             f"This data set was already {'released' if last.analyst is None else 'queried'} on {last.time[:10]} "
             f"({last.purpose}), says the ledger at {self.path}. This release would bring its total to "
             f"{total or 'no bound at all, as the two protect different units'}. "
-            "To spend that, add --again. To experiment at no cost, use --seed. "
+            "To spend that, add `again=True`. To experiment at no cost, use `seed=`. "
             "A `release` that was cut short is finished by running it again with its own folder. "
             "A study of different people needs its own name, as [records] dataset."
         )
+
+
+def charge_then_key(entries: Entries, charge: Charge, reserved_key: bytes | None = None) -> bytes:
+    """The one door to real noise. Nothing may be published with the key until the transaction has committed."""
+    entries.add("charges", charge.budget, id=charge.id, purpose=charge.purpose, analyst=charge.analyst)
+    return reserved_key or fresh_key()
+
+
+def reserve() -> tuple[str, bytes]:
+    """A charge's identifier and its key, to be stored together before the charge so that no crash can part them."""
+    return uuid.uuid4().hex, fresh_key()
 
 
 def approvals_in(entries: Entries) -> list[Approval]:

@@ -11,7 +11,7 @@ from tallyveil.privacy.bulk import NO_NOISE, BulkSampler
 from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import Randomness
 from tallyveil.privacy.sampler import MAX_BUCKETS
-from tallyveil.study.queries import Counts, Queries
+from tallyveil.study.groupings import Queries, SparseCounts
 from tallyveil.study.schema import Schema
 
 FEW_BUCKETS = 2**9
@@ -40,7 +40,7 @@ class NoisyMeasurements:
     def __init__(self, truth: Histograms, schema: Schema, allocation: Allocation, key: bytes) -> None:
         self.tables = allocation.tables
         self._truth, self._schema, self._allocation, self._key = truth, schema, allocation, key
-        self._counts, self._tree = Counts.of(truth), allocation.tree
+        self._counts, self._tree = SparseCounts.of(truth), allocation.tree
         profiles = allocation.noises()
         self._noises = list(dict.fromkeys(noise for profile in profiles for noise in profile if noise))
         numbers = [[self._noises.index(noise) if noise else NO_NOISE for noise in profile] for profile in profiles]

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from tallyveil.arrays import Histograms, Ints
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.programme import Between, nearest_whole
+from tallyveil.estimate.constraints.margins import Between, nearest_whole
+from tallyveil.files.sheet import Sheet
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import describe_bound, describe_where
-from tallyveil.study.sheet import Sheet
-from tallyveil.study.study import Study
 
 
 class Batch(NamedTuple):
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     counts: Ints
 
 
-def refuse_impossible(study: Study, batch: Batch) -> None:
+def refuse_impossible(study: PublicStudy, batch: Batch) -> None:
     def cause(row: int) -> str:
         rules = enumerate(study.settings.impossible)
         number, rule = next((at, rule) for at, rule in rules if study.schema.where(rule.where)[batch.cells[row]])
@@ -33,7 +33,7 @@ def refuse_impossible(study: Study, batch: Batch) -> None:
     batch.sheet.refuse(~study.rules.possible[batch.cells] & (batch.counts > 0), cause)
 
 
-def refuse_broken_bounds(study: Study, truth: Histograms, read_again: Callable[[], Iterator[Batch]]) -> None:
+def refuse_broken_bounds(study: PublicStudy, truth: Histograms, read_again: Callable[[], Iterator[Batch]]) -> None:
     for number, (bound, rule) in enumerate(zip(study.rules.bounds, study.settings.bounds, strict=True)):
         broken = bound.broken_in(truth)
         if not len(broken):
@@ -55,7 +55,7 @@ def refuse_broken_bounds(study: Study, truth: Histograms, read_again: Callable[[
         )
 
 
-def _refuse_contradiction(study: Study, leaf: int) -> None:
+def _refuse_contradiction(study: PublicStudy, leaf: int) -> None:
     """Blame the rules if nothing could meet them in this area, naming only those that take part."""
     bounds = study.rules.bounds
     sums = study.rules.bound_classes()[1].astype(np.int64)

@@ -11,20 +11,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tallyveil.arrays import Ints, entries_of, members_of, row_sums
-from tallyveil.privacy.dataset import DataSet
-from tallyveil.privacy.sketch import BUCKETS, COLUMN, COLUMNS, JOINT, SINGLE, TOTALS, Sketch
+from tallyveil.files.codes import folded
+from tallyveil.files.reader import TableSource, read_batches, read_headings, read_table
+from tallyveil.privacy.dataset import BUCKETS, COLUMN, COLUMNS, JOINT, SINGLE, TOTALS, DataSet, Sketch
 from tallyveil.records.read import Records
-from tallyveil.study.codes import folded
-from tallyveil.study.reader import TableSource, read_batches, read_headings, read_table
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
-from tallyveil.study.study import Study
 
 type Hashes = NDArray[np.uint64]
 VARIED = 8  # areas that differ in an attribute's counts. With fewer, two data sets could match by chance
 MOST_SKETCHED, MOST_VALUES = 10_000_000, 100_000  # the people in a file, and the values in a column, that are sketched
 
 
-def dataset_of(study: Study, records: Records) -> DataSet:
+def dataset_of(study: PublicStudy, records: Records) -> DataSet:
     """Its name, digests of its people, a digest of its file, and its sketch."""
     digests, schema, of_code = list[str](), study.schema, hashes(study.codes)
     for used in dict.fromkeys([schema.attributes, *((attribute,) for attribute in schema.attributes)]):
@@ -38,7 +37,7 @@ def dataset_of(study: Study, records: Records) -> DataSet:
     return DataSet(name or None, digests, partial(_sketch, study, records, of_code), own.distinct_from)
 
 
-def with_area_totals(dataset: DataSet, study: Study, records: Records) -> DataSet:
+def with_area_totals(dataset: DataSet, study: PublicStudy, records: Records) -> DataSet:
     """Also known by its totals at each level, which two studies of the same people share whatever their attributes.
 
     Totals that are all alike say too little.
@@ -77,7 +76,7 @@ def hashes(texts: Iterable[str]) -> Hashes:
     return np.asarray(np.frombuffer(digests, "<u8") | 1, np.uint64)
 
 
-def _digest_of_each_leaf(study: Study, records: Records, used: Sequence[Variable]) -> Hashes:
+def _digest_of_each_leaf(study: PublicStudy, records: Records, used: Sequence[Variable]) -> Hashes:
     """A sum over people, so that it ignores the file's format and the order of its rows, columns and values.
 
     It need not resist forgery: a collision could only charge two data sets as one.
@@ -86,11 +85,11 @@ def _digest_of_each_leaf(study: Study, records: Records, used: Sequence[Variable
     return np.asarray(of_leaf.view(np.uint64))
 
 
-def _hash_of_each_area(study: Study, level: str) -> Hashes:
+def _hash_of_each_area(study: PublicStudy, level: str) -> Hashes:
     return hashes(study.areas[level].gather(study.tree.first_leaves[study.tree.levels.index(level)]))
 
 
-def _hash_of_each_cell(study: Study, used: Sequence[Variable]) -> Hashes:
+def _hash_of_each_cell(study: PublicStudy, used: Sequence[Variable]) -> Hashes:
     of_cell = np.ones(1, np.uint64)
     for attribute in study.schema.attributes:
         own = hashes(f"{attribute.name}={label}" for label in attribute.labels)
@@ -98,7 +97,7 @@ def _hash_of_each_cell(study: Study, used: Sequence[Variable]) -> Hashes:
     return of_cell
 
 
-def _sketch(study: Study, records: Records, of_code: Hashes) -> Sketch:
+def _sketch(study: PublicStudy, records: Records, of_code: Hashes) -> Sketch:
     """A record's bucket is its area's plus its cell's. Coarser views let studies of other shapes be compared."""
     views = {name: _buckets(_hash_of_each_cell(study, used)) for name, used in _views(study)}
     sketch, totals = {}, row_sums(records.every_row)
@@ -139,7 +138,7 @@ def sketch_of_columns(source: TableSource, likely: Sequence[str], count: str | N
     return {COLUMNS: views}
 
 
-def _views(study: Study) -> Iterator[tuple[str, Sequence[Variable]]]:
+def _views(study: PublicStudy) -> Iterator[tuple[str, Sequence[Variable]]]:
     """A view's name covers its attributes' values, so that it is compared only with one that means the same."""
 
     def name(kind: str, used: Sequence[Variable]) -> str:

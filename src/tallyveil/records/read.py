@@ -12,16 +12,16 @@ import polars as pl
 
 from tallyveil.arrays import Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
-from tallyveil.records.columns import Columns
+from tallyveil.files.codes import THOUSANDS_OR_DECIMALS, folded
+from tallyveil.files.reader import TableSource, read_batches, table_files
+from tallyveil.files.sheet import MAX_COUNT, Sheet
+from tallyveil.records.capping import capped
 from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
-from tallyveil.records.persons import capped
+from tallyveil.records.mapping import ColumnMapper
 from tallyveil.spill import gathered
-from tallyveil.study.codes import THOUSANDS_OR_DECIMALS, folded
-from tallyveil.study.parts import parts_of
-from tallyveil.study.reader import TableSource, read_batches, table_files
+from tallyveil.study.partition import parts_of
+from tallyveil.study.public import PublicStudy, named_file
 from tallyveil.study.settings import NO_WEIGHTS, WEIGHT
-from tallyveil.study.sheet import MAX_COUNT, Sheet
-from tallyveil.study.study import Study, named_file
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,36 @@ class Records:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RecordRows:
     leaves: Ints
     cells: Ints
     counts: Ints
     numbers: dict[str, Floats]  # not a number where one is missing
 
-    def at(self, rows: slice | Ints) -> Rows:
+    def at(self, rows: slice | Ints) -> RecordRows:
         numbers = {name: values[rows] for name, values in self.numbers.items()}
-        return Rows(self.leaves[rows], self.cells[rows], self.counts[rows], numbers)
+        return RecordRows(self.leaves[rows], self.cells[rows], self.counts[rows], numbers)
 
 
 def read_records(
-    study: Study, source: TableSource | None = None, role: str = "records", scratch: Path | None = None
+    study: PublicStudy, source: TableSource | None = None, role: str = "records", scratch: Path | None = None
 ) -> Records:
     """The study's records, for which `source` can stand in. Those of a large study are kept in `scratch`."""
-    reading = _Reading(study, source, role)
+    reading = _RecordReader(study, source, role)
     entries = ((batch.leaves, batch.cells, batch.counts) for batch in reading.batches())
     truth = gathered(entries, parts_of(study).edges, study.schema.size, scratch)
     refuse_broken_bounds(study, truth, reading.batches)
     return reading.records(truth)
 
 
-def read_labelled(study: Study, source: TableSource | None, column: str, *, once: bool) -> tuple[Ints, Ints, pl.Series]:
+def read_labelled(
+    study: PublicStudy, source: TableSource | None, column: str, *, once: bool
+) -> tuple[Ints, Ints, pl.Series]:
     """The leaf, the cell and the value of a further column, for each record one by one.
 
     A label may be blank. With `once`, no two records may have the same one.
     """
-    batches = list(_Reading(study, source, "records").batches(column))
+    batches = list(_RecordReader(study, source, "records").batches(column))
     for batch in batches:
         batch.sheet.refuse_errors(column)
     leaves, cells = (
@@ -76,34 +78,36 @@ def read_labelled(study: Study, source: TableSource | None, column: str, *, once
 
 
 def read_with_text(
-    study: Study, source: TableSource | None, columns: Sequence[str], filled: Sequence[str] = ()
-) -> tuple[Rows, pl.DataFrame]:
+    study: PublicStudy, source: TableSource | None, columns: Sequence[str], filled: Sequence[str] = ()
+) -> tuple[RecordRows, pl.DataFrame]:
     """Every row, whatever the cap, with the text of these columns. Those that must be `filled` may have no blank."""
-    batches = list(_Reading(study, source, "records").all_rows(*columns))
+    batches = list(_RecordReader(study, source, "records").all_rows(*columns))
     for batch, column in product(batches, filled):
         batch.sheet.filled(column)
     leaves, cells, counts = map(np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True))
-    return Rows(leaves, cells, counts, {}), pl.concat(batch.sheet.frame[list(columns)] for batch in batches)
+    return RecordRows(leaves, cells, counts, {}), pl.concat(batch.sheet.frame[list(columns)] for batch in batches)
 
 
-def source_of(study: Study, source: TableSource | None) -> TableSource:
+def source_of(study: PublicStudy, source: TableSource | None) -> TableSource:
     return named_file(study.document, "records", study.settings.records.file) if source is None else source
 
 
-def read_rows(study: Study, source: TableSource | None, numbers: list[str], missing: list[str]) -> tuple[Rows, Records]:
+def read_rows(
+    study: PublicStudy, source: TableSource | None, numbers: list[str], missing: list[str]
+) -> tuple[RecordRows, Records]:
     """The records row by row, with further columns of numbers, which may be blank or a `missing` code."""
-    reading = _Reading(study, source, "records")
+    reading = _RecordReader(study, source, "records")
     batches = (
         (b.leaves, b.cells, b.counts, *(b.sheet.amounts_with_gaps(name, missing) for name in numbers))
         for b in reading.batches(*numbers)
     )
     leaves, cells, counts, *amounts = (np.concatenate(column) for column in zip(*batches, strict=True))
     truth = histograms(leaves, cells, counts, (study.tree.leaves, study.schema.size))
-    return Rows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True))), reading.records(truth)
+    return RecordRows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True))), reading.records(truth)
 
 
-class _Reading:
-    def __init__(self, study: Study, source: TableSource | None, role: str) -> None:
+class _RecordReader:
+    def __init__(self, study: PublicStudy, source: TableSource | None, role: str) -> None:
         self._study, self._role, self._settings = study, role, study.settings.records
         self._source = source_of(study, source)
         self._notes: list[str] = []
@@ -140,7 +144,7 @@ class _Reading:
             yield from self.all_rows(*further)
 
     def all_rows(self, *further: str) -> Iterator[Batch]:
-        columns, rows, people = Columns(self._study), 0, 0.0
+        columns, rows, people = ColumnMapper(self._study), 0, 0.0
         wanted = dict.fromkeys([*columns.headings.values(), *filter(None, [self._settings.count]), *further])
         for sheet in read_batches(self._source, list(wanted), self._role, unused=columns.needs_unused):
             batch = Batch(sheet, *columns.read(sheet), self._counts(sheet))

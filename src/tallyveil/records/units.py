@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Histograms, Ints, entries_of, histograms
-from tallyveil.records.columns import Columns
+from tallyveil.files.codes import folded, loosely
+from tallyveil.files.reader import TableSource, read_headings
 from tallyveil.records.identity import hashes
+from tallyveil.records.mapping import ColumnMapper
 from tallyveil.records.read import read_with_text, source_of
-from tallyveil.study.codes import folded, loosely
-from tallyveil.study.reader import TableSource, read_headings
-from tallyveil.study.study import Study
+from tallyveil.study.public import PublicStudy
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Units:
     def of(truth: Histograms) -> Units:
         return Units(*entries_of(truth))
 
-    def counted(self, study: Study, values: Ints | int = 1) -> Histograms:
+    def counted(self, study: PublicStudy, values: Ints | int = 1) -> Histograms:
         """The sum over the records of their rows' `values`, by leaf and cell."""
         return histograms(self.leaves, self.cells, self.counts * values, (study.tree.leaves, study.schema.size))
 
 
-def read_units(study: Study, source: TableSource | None, *, with_identities: bool) -> Units:
+def read_units(study: PublicStudy, source: TableSource | None, *, with_identities: bool) -> Units:
     """A record's identity is its key column, or else its identifier, or else all that its row holds.
 
     So it does not depend on which columns the study uses, on their values' order, or on the order of the rows.
@@ -60,13 +60,13 @@ def read_units(study: Study, source: TableSource | None, *, with_identities: boo
     return replace(units, identities=identities)
 
 
-def columns_used(study: Study) -> list[str]:
+def columns_used(study: PublicStudy) -> list[str]:
     """The headings that the study's tables and their protection depend on, apart from the count."""
     others = (study.settings.records.identifier, study.settings.records.key, study.settings.roles.household)
-    return list(dict.fromkeys([*Columns(study).headings.values(), *filter(None, others)]))
+    return list(dict.fromkeys([*ColumnMapper(study).headings.values(), *filter(None, others)]))
 
 
-def digest_of_columns(study: Study, source: TableSource | None, columns: Sequence[str]) -> str | None:
+def digest_of_columns(study: PublicStudy, source: TableSource | None, columns: Sequence[str]) -> str | None:
     """Of the records in these columns, in any format and order, or None if the file lacks one of them."""
     if not {name.casefold() for name in columns} <= {name.casefold() for name in _all_columns(study, source)}:
         return None
@@ -75,7 +75,7 @@ def digest_of_columns(study: Study, source: TableSource | None, columns: Sequenc
     return hashlib.sha256(counted.group_by("row").sum().sort("row").to_numpy().astype("<i8").tobytes()).hexdigest()
 
 
-def _all_columns(study: Study, source: TableSource | None) -> list[str]:
+def _all_columns(study: PublicStudy, source: TableSource | None) -> list[str]:
     headings = read_headings(source_of(study, source), columns_used(study), "records", as_written=True)
     count = (study.settings.records.count or "").casefold()
     return [name for name in headings if name and name.casefold() != count and headings.count(name) == 1]

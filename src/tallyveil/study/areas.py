@@ -7,11 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from tallyveil.errors import InputError, refuse_any
-from tallyveil.study.codes import in_one_form
-from tallyveil.study.lists import refuse_totals
-from tallyveil.study.reader import TableSource, read_table
+from tallyveil.files.codes import in_one_form
+from tallyveil.files.reader import TableSource, read_table
+from tallyveil.files.sheet import Sheet
+from tallyveil.files.total_rows import refuse_totals
 from tallyveil.study.settings import DerivedSettings, Settings
-from tallyveil.study.sheet import Sheet
 
 MOST_AREAS = 20_000_000
 

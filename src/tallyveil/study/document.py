@@ -1,18 +1,49 @@
-"""The text of a study file, and the line on which each setting stands."""
+"""The text of a study file, and the line on which each setting stands.
+
+Presets, and studies that extend them.
+"""
 
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tallyveil.errors import InputError
-from tallyveil.study.extend import extended, preset_file
-from tallyveil.study.text import read_text
+from tallyveil.errors import InputError, suggestion
+from tallyveil.files.text import read_text
 
-type StudySource = str | PathLike[str] | Mapping[str, Any]
+FOLDER = Path(__file__).with_name("presets")
+PRESETS = sorted(path.stem for path in FOLDER.glob("*.toml"))
+BUDGET_KEYS = {"rho", "epsilon"}
+
+
+def preset_file(name: object) -> Path:
+    if name not in PRESETS:
+        raise InputError(f'"{name}" is not a preset.{suggestion(name, PRESETS)}')
+    return FOLDER / f"{name}.toml"
+
+
+def extended(preset: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The study's keys replace the preset's in each section, and its rules come before the preset's.
+
+    A section or a list of rules that is given empty removes the preset's.
+    """
+    merged = {**preset, **own}
+    del merged["extends"]
+    for name, mine in own.items():
+        theirs = preset.get(name)
+        if mine and isinstance(mine, list) and isinstance(theirs, list):
+            merged[name] = mine + theirs
+        elif mine and isinstance(mine, Mapping) and isinstance(theirs, Mapping):
+            dropped = BUDGET_KEYS if name == "privacy" and BUDGET_KEYS & mine.keys() else set()
+            merged[name] = {**{key: value for key, value in theirs.items() if key not in dropped}, **mine}
+    return merged
+
+
+type DocumentSource = str | PathLike[str] | Mapping[str, Any] | Document
 
 
 @dataclass(frozen=True)
@@ -49,7 +80,9 @@ class Document:
             raise InputError(f"{self.place(*keys)}: {error}") from None
 
 
-def open_document(source: StudySource) -> Document:
+def open_document(source: DocumentSource) -> Document:
+    if isinstance(source, Document):
+        return source
     own = _open(source)
     if "extends" not in own.data:
         return own
@@ -58,9 +91,9 @@ def open_document(source: StudySource) -> Document:
     return Document(own.name, own.folder, extended(preset.data, own.data), layers=(own, preset))
 
 
-def _open(source: StudySource) -> Document:
+def _open(source: str | PathLike[str] | Mapping[str, Any]) -> Document:
     if isinstance(source, Mapping):
-        return Document("the study", Path(), source)
+        return Document("the study", Path(), deepcopy(dict(source)))
     path = Path(source)
     if path.is_dir():
         path /= "study.toml"

@@ -1,13 +1,10 @@
 """All that an estimator may learn about the records."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
-from tallyveil.arrays import Floats, Histograms, Ints
-from tallyveil.study.queries import Queries
-from tallyveil.study.rules import Exact
+from tallyveil.arrays import Floats, Ints
+from tallyveil.study.groupings import Queries
 from tallyveil.study.schema import Table
-from tallyveil.study.tree import Tree
 
 
 class Measurements(Protocol):
@@ -28,14 +25,3 @@ class Measurements(Protocol):
 
     def part(self, leaves: range) -> Measurements:
         """The same answers, for the nodes as `Tree.part` numbers them."""
-
-
-@dataclass(frozen=True)
-class ExactCounts:
-    """A table that the study declares public, or takes from an earlier release."""
-
-    rule: Exact
-    counts: Histograms  # a row for each node of the rule's level
-
-    def part(self, tree: Tree, leaves: range) -> ExactCounts:
-        return ExactCounts(self.rule, self.counts[tree.over(leaves, self.rule.depth)])

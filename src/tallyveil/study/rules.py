@@ -14,7 +14,7 @@ from tallyveil.study.settings import BoundSettings, Settings
 
 
 @dataclass(frozen=True)
-class Exact:
+class Invariant:
     depth: int
     table: Table
 
@@ -39,7 +39,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Rules:
-    exact: tuple[Exact, ...]
+    invariants: tuple[Invariant, ...]
     possible: Bools
     bounds: tuple[Bound, ...]  # as the study lists them
     linked: tuple[Bound, ...] = ()  # from an earlier release, which the records need not keep

@@ -20,6 +20,7 @@ from tallyveil.arrays import Bools, Histograms, Ints
 from tallyveil.errors import InputError, suggestion
 from tallyveil.study.fields import MAX_CELLS, Where
 from tallyveil.study.settings import RecodeSettings
+lazy from tallyveil.files.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,11 @@ class Schema:
             position = np.array(theirs.positions(mine.labels))
             own.append(Variable(mine.name, theirs.labels, mine.axis, position[mine.label_of_value]))
         return self.grouping(Table(table.name, tuple(own)))
+
+    def cells_of(self, sheet: Sheet) -> Ints:
+        """Each row's cell, from a column for each attribute."""
+        values = [sheet.values(attribute.name, attribute.labels) for attribute in self.attributes]
+        return np.ravel_multi_index(values, self.detailed.shape)
 
     def frame(self, codes: pl.Series, counts: Histograms) -> pl.DataFrame:
         """The non-zero cells, as the row's code, each attribute's value and `count`."""

@@ -7,8 +7,8 @@ import polars as pl
 
 from tallyveil.arrays import Ints
 from tallyveil.errors import InputError
-from tallyveil.study.lists import refuse_totals
-from tallyveil.study.reader import TableSource, read_headings, read_table
+from tallyveil.files.reader import TableSource, read_headings, read_table
+from tallyveil.files.total_rows import refuse_totals
 
 # About as in the United States.
 EMPTY_BLOCKS, PEOPLE_A_BLOCK, BLOCK_SPREAD = 0.28, 57, 1.15

@@ -12,7 +12,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import InputError
-from tallyveil.study.reader import TableSource, read_table
+from tallyveil.files.reader import TableSource, read_table
 
 AGES = np.interp(np.arange(116), [0, 12, 27, 45, 58, 70, 80, 90, 100, 115], [36, 43, 46, 40, 44, 31, 15, 5, 0.3, 0.001])
 BAND_OF_AGE = np.searchsorted([18, 65, 85], np.arange(116), side="right")

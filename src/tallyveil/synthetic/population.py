@@ -13,9 +13,9 @@ from scipy.sparse import csr_array, eye_array, kron
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.programme import Between, Near, nearest_whole
+from tallyveil.estimate.constraints.margins import Between, Near, nearest_whole
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
-from tallyveil.study.study import Study
 from tallyveil.study.tree import Tree
 
 CLUSTERING = 0.5  # the spread of a value's log odds among the leaves
@@ -24,7 +24,7 @@ SIZE_SPREAD = 0.25  # of an area's log size, about what its public columns predi
 
 
 def synthesize(
-    study: Study,
+    study: PublicStudy,
     people: int,
     rng: np.random.Generator,
     shares: Mapping[str, ArrayLike] | None = None,
@@ -63,7 +63,7 @@ def _tailing_off(attribute: Variable) -> Floats:
     return np.ones(len(ranks)) if attribute.series.dtype.is_integer() else ranks**-TAIL
 
 
-def _class_counts(study: Study, expected: Floats, covers: Bools, rng: np.random.Generator) -> Ints:
+def _class_counts(study: PublicStudy, expected: Floats, covers: Bools, rng: np.random.Generator) -> Ints:
     """Counts as [leaf, class], with about `expected` people in each class."""
     pull = np.array(study.exposure(rng.lognormal(0, 1, study.tree.leaves)), float).T
     for bound, covered in zip(study.rules.bounds, covers, strict=True):
@@ -73,7 +73,7 @@ def _class_counts(study: Study, expected: Floats, covers: Bools, rng: np.random.
     return _within_bounds(study, counts, covers) if len(covers) else counts
 
 
-def _within_bounds(study: Study, counts: Ints, covers: Bools) -> Ints:
+def _within_bounds(study: PublicStudy, counts: Ints, covers: Bools) -> Ints:
     lower = np.column_stack([bound.lower for bound in study.rules.bounds])
     upper = np.column_stack([bound.upper for bound in study.rules.bounds])
     for number in np.flatnonzero(covers.sum(axis=1) == 1):

@@ -1,12 +1,14 @@
-"""The invented region that `demo` releases."""
+"""The invented region that `demo` releases, and the small one of the examples."""
 
+import tomllib
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tallyveil.study.study import load_study
+from tallyveil.study.public import load_study
 from tallyveil.synthetic.population import synthesize
 
 PEOPLE = 100_000
@@ -31,6 +33,15 @@ def write_region(folder: Path) -> None:
     _areas(rng).write_csv(folder / "areas.csv")
     study = load_study(folder)
     study.as_frame(synthesize(study, PEOPLE, rng, SHARES, CLUSTERING)).write_csv(folder / "records.csv")
+
+
+def example() -> tuple[dict[str, Any], pl.DataFrame, pl.DataFrame]:
+    """The settings, the areas and the records of 600 people in six wards, which are the same every time."""
+    settings = tomllib.loads((files("tallyveil.synthetic") / "example.toml").read_text(encoding="utf-8"))
+    areas = pl.DataFrame({"town": ["East"] * 3 + ["West"] * 3, "ward": ["E1", "E2", "E3", "W1", "W2", "W3"]})
+    rng = np.random.default_rng(0)
+    columns = {"ward": areas["ward"].to_list(), **settings["attributes"]}
+    return settings, areas, pl.DataFrame({name: rng.choice(values, 600) for name, values in columns.items()})
 
 
 def _areas(rng: np.random.Generator) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tallyveil.arrays import Floats, Ints
 from tallyveil.jit import kernel
-from tallyveil.study.queries import Counts
+from tallyveil.study.groupings import SparseCounts
 
 CLUMPING = 4.0  # people come in households
 VARIATION = 1.0  # the squared coefficient of variation of a large cell's share
@@ -38,8 +38,8 @@ def add_estimates(
     variances: Floats,
     target_of: Ints,
     regional: Floats,
-    own: Counts,
-    parents: Counts,
+    own: SparseCounts,
+    parents: SparseCounts,
     parent_of: Ints,
     released: Floats,
     released_above: Floats,
@@ -110,7 +110,7 @@ def krige(noisy: Floats, shares: Floats, noise: float, released: float) -> tuple
 
 
 @kernel
-def _blend(prior: Floats, counts: Counts, node: int, totals: Floats, target_of: Ints, shares: Floats) -> None:
+def _blend(prior: Floats, counts: SparseCounts, node: int, totals: Floats, target_of: Ints, shares: Floats) -> None:
     """Each column's share of its target in this node, shrunk toward the prior's."""
     for column in range(len(prior)):
         shares[column] = prior[column] * SHRINKAGE / (totals[target_of[column]] + SHRINKAGE)

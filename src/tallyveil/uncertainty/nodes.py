@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, members_of
-from tallyveil.study.queries import Counts
+from tallyveil.study.groupings import SparseCounts
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
-from tallyveil.study.study import Study
 from tallyveil.study.tree import Tree
 from tallyveil.uncertainty.kriging import MISFIT, NOISE, SHIFT, WEIGHT, add_estimates, model_variance
-from tallyveil.uncertainty.residuals import Block, Residuals
+from tallyveil.uncertainty.residuals import ResidualBlock, Residuals
 
 EXACT = 1e-12  # a variance
 
@@ -28,7 +28,7 @@ class NodeEstimates(NamedTuple):
 class Evidence:
     """A *target* is a set of the schema's cells. `target_of` gives each cell's, or -1."""
 
-    def __init__(self, study: Study, released: Histograms, residuals: Residuals) -> None:
+    def __init__(self, study: PublicStudy, released: Histograms, residuals: Residuals) -> None:
         self._study, self._released, self._residuals, self._tree = study, released, residuals, study.tree
 
     def at_nodes(self, target_of: Ints, targets: int, *, unbiased: bool) -> NodeEstimates:
@@ -47,7 +47,7 @@ class Evidence:
         shifts, variances = sums[SHIFT] / weights, np.where(is_modelled, model_variance(released), variances)
         is_empty = np.bincount(target_of[self._study.rules.possible] + 1, minlength=targets + 1)[1:] == 0
         known = [(self._tree.size, np.flatnonzero(is_empty))]
-        for rule in self._study.rules.exact:
+        for rule in self._study.rules.invariants:
             exact = self._targets_of(rule.table, target_of)
             known.append((self._tree.nodes(rule.depth).stop, np.unique(exact[exact >= 0])))
         for nodes, own in known:
@@ -71,7 +71,7 @@ class Evidence:
         is_cut = np.isin(cells, cells[result[cells] != own])
         return np.where(np.isin(result, own[is_cut]), -1, result)
 
-    def _pooled(self, table: Table, of_cell: Ints) -> Iterator[Block]:
+    def _pooled(self, table: Table, of_cell: Ints) -> Iterator[ResidualBlock]:
         """The table's cells that lie in a target, from the leaves up, each pooled with the sum of its children's."""
         below = None
         for depth in reversed(range(len(self._tree.levels))):
@@ -82,7 +82,9 @@ class Evidence:
                 yield block
             below = summed.block
 
-    def _add_kriged(self, table: Table, of_cell: Ints, blocks: Iterator[Block], released: Floats, sums: Floats) -> None:
+    def _add_kriged(
+        self, table: Table, of_cell: Ints, blocks: Iterator[ResidualBlock], released: Floats, sums: Floats
+    ) -> None:
         tree, grouping = self._tree, self._study.schema.grouping(table)
         # One more person in each target, spread evenly, leaves no cell with a share of 0.
         people = (
@@ -98,7 +100,7 @@ class Evidence:
             parent_of = _parents(tree, block.nodes)
             parents = range(parent_of[0], parent_of[-1] + 1)
             own, theirs = (
-                Counts.of(
+                SparseCounts.of(
                     self._by_level[at][run.start - tree.nodes(at).start : run.stop - tree.nodes(at).start] @ by_column
                 )
                 for at, run in ((depth, block.nodes), (above, parents))
@@ -119,7 +121,7 @@ class Evidence:
             sums[:, nodes] += own_sums
 
 
-def _add_sums(table: Table, of_cell: Ints, blocks: Iterator[Block], released: Floats, sums: Floats) -> None:
+def _add_sums(table: Table, of_cell: Ints, blocks: Iterator[ResidualBlock], released: Floats, sums: Floats) -> None:
     targets = released.shape[1]
     needed = np.bincount(of_cell + 1, minlength=targets + 1)[1:]
     for nodes, cells, residuals, variances in blocks:
@@ -130,7 +132,7 @@ def _add_sums(table: Table, of_cell: Ints, blocks: Iterator[Block], released: Fl
         own[[WEIGHT, NOISE]] += weights
 
 
-def _by_target(block: Block, of_cell: Ints) -> Block:
+def _by_target(block: ResidualBlock, of_cell: Ints) -> ResidualBlock:
     """Without the cells that lie in no target, and with those of each target together."""
     targets = of_cell[block.cells]
     order = np.argsort(targets, kind="stable")[np.count_nonzero(targets < 0) :]
@@ -147,19 +149,19 @@ class _ChildrenSums:
 
     def __init__(self, tree: Tree, depth: int) -> None:
         self._tree, self._parents = tree, tree.nodes(max(depth - 1, 0))
-        self.block: Block | None = None
+        self.block: ResidualBlock | None = None
 
-    def add(self, children: Block) -> None:
+    def add(self, children: ResidualBlock) -> None:
         parents, parent_of = self._parents, _parents(self._tree, children.nodes) - self._parents.start
         if self.block is None:
             shape = (len(parents), len(children.cells))
-            self.block = Block(parents, children.cells, np.zeros(shape), np.zeros(len(parents)))
+            self.block = ResidualBlock(parents, children.cells, np.zeros(shape), np.zeros(len(parents)))
         own, firsts = np.unique(parent_of, return_index=True)
         self.block.residuals[own] += members_of(parent_of - own[0], len(own)).astype(float) @ children.residuals
         self.block.variances[own] += np.add.reduceat(children.variances, firsts)
 
 
-def _with_children(blocks: Iterator[Block], children: Block) -> Iterator[Block]:
+def _with_children(blocks: Iterator[ResidualBlock], children: ResidualBlock) -> Iterator[ResidualBlock]:
     """By inverse variance. A large study may have kept other cells for the children, and then they are left out."""
     is_measured = False
     for block in blocks:
@@ -172,7 +174,7 @@ def _with_children(blocks: Iterator[Block], children: Block) -> Iterator[Block]:
         share = (theirs / (own + theirs + 1e-300))[:, None]
         with np.errstate(divide="ignore"):
             variances = 1 / (own + theirs)
-        yield Block(
+        yield ResidualBlock(
             block.nodes, block.cells, block.residuals * (1 - share) + children.residuals[span] * share, variances
         )
     if not is_measured:

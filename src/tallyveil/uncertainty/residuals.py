@@ -3,7 +3,8 @@
 The guarantee is for the measurements, so publishing them costs nothing more. As residuals, most fit in one byte.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from zipfile import BadZipFile
@@ -14,18 +15,20 @@ from numpy.typing import NDArray
 from tallyveil.arrays import Floats, Histograms, Ints
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
+from tallyveil.files.layout import RESIDUALS
 from tallyveil.privacy.allocation import Allocation
+from tallyveil.study.groupings import SparseCounts
 from tallyveil.study.measurements import Measurements
-from tallyveil.study.queries import Counts
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
-from tallyveil.study.study import Study
 
 # A node keeps its share of so many measurements in all, within these limits.
 VALUES_IN_ALL, FEWEST_A_NODE, MOST_A_NODE = 2**26, 96, 2**15
 VALUES_A_FILE, VALUES_AT_ONCE = 2**22, 2**17  # the latter fit in the processor's cache
+MISSING = f"Some files are missing from the release's {RESIDUALS}/, and intervals need them all."
 
 
-class Block(NamedTuple):
+class ResidualBlock(NamedTuple):
     """Some cells of one table, in consecutive nodes of one level."""
 
     nodes: range
@@ -38,15 +41,16 @@ class Residuals(Protocol):
     @property
     def tables(self) -> list[Table]: ...
 
-    def blocks(self, table: Table, depth: int) -> Iterator[Block]:
+    def blocks(self, table: Table, depth: int) -> Iterator[ResidualBlock]:
         """They cover the level in order, and all have the same cells. There are none if it has no measurements."""
 
 
-def write_residuals(folder: Path, study: Study, noisy: Measurements, released: Histograms) -> None:
-    tree, queries, counts = study.tree, noisy.queries, Counts.of(released)
+def keep_residuals(study: PublicStudy, noisy: Measurements, released: Histograms, folder: Path | None) -> KeptResiduals:
+    """Write the residuals to a new folder, or with none keep the same files in memory."""
+    tree, queries, counts = study.tree, noisy.queries, SparseCounts.of(released)
     in_region = queries.answer(counts, np.array([0, tree.leaves]), np.arange(queries.size))[:, 0]
 
-    def write(depth: int, nodes: range, kept: Ints) -> None:
+    def write(depth: int, nodes: range, kept: Ints) -> tuple[str, Path | bytes]:
         arrays: dict[str, Any] = {"nodes": [nodes.start, nodes.stop], "tables": [each.name for each in noisy.tables]}
         edges, variances = np.searchsorted(kept, queries.offsets), noisy.variances(nodes)
         tables, step = np.flatnonzero(np.diff(edges)), 2 + VALUES_AT_ONCE // len(kept)
@@ -62,7 +66,9 @@ def write_residuals(folder: Path, study: Study, noisy: Measurements, released: H
             own[np.isinf(variances[number])] = 0
             arrays[f"cells {number}"] = kept[edges[number] : edges[number + 1]] - queries.offsets[number]
             arrays[f"variances {number}"], arrays[f"residuals {number}"] = variances[number], own
-        np.savez(folder / f"{depth}-{nodes.start:09}.npz", **arrays)
+        name, buffer = f"{depth}-{nodes.start:09}.npz", BytesIO()
+        np.savez(folder / name if folder else buffer, **arrays)
+        return name, folder / name if folder else buffer.getvalue()
 
     runs, room = [], int(np.clip(VALUES_IN_ALL // tree.size, FEWEST_A_NODE, MOST_A_NODE))
     for depth in range(len(tree.levels)):
@@ -70,8 +76,9 @@ def write_residuals(folder: Path, study: Study, noisy: Measurements, released: H
         if len(kept := _worth_keeping(noisy, nodes, in_region, room)):
             step = 1 + VALUES_A_FILE // len(kept)
             runs += [(depth, nodes[at : at + step], kept) for at in range(0, len(nodes), step)]
-    folder.mkdir()
-    in_threads(lambda run: write(*run), runs)
+    if folder:
+        folder.mkdir()
+    return KeptResiduals(study, dict(in_threads(lambda run: write(*run), runs)))
 
 
 def _narrowed(residuals: Ints) -> NDArray[Any]:
@@ -94,33 +101,36 @@ def _worth_keeping(noisy: Measurements, nodes: range, in_region: Ints, room: int
 
 
 class KeptResiduals:
-    def __init__(self, folder: Path, study: Study) -> None:
-        self._folder, self._tree = folder, study.tree
-        first = self._read(min(folder.glob("*.npz"), default=folder / "0.npz"), "tables")
+    """A file for each run of nodes, named by its depth and its first node."""
+
+    def __init__(self, study: PublicStudy, files: Mapping[str, Path | bytes]) -> None:
+        self._files, self._tree = dict(sorted(files.items())), study.tree
+        first = self._read(min(files), "tables") if files else []
         self.tables = [study.schema.table(str(name)) for name in (first[0] if first else ())]
 
-    def blocks(self, table: Table, depth: int) -> Iterator[Block]:
+    def blocks(self, table: Table, depth: int) -> Iterator[ResidualBlock]:
         names = (f"{part} {self.tables.index(table)}" for part in ("cells", "residuals", "variances"))
         wanted, level = ["nodes", *names], self._tree.nodes(depth)
         reached = level.start
-        for path in sorted(self._folder.glob(f"{depth}-*.npz")):
-            if not (found := self._read(path, *wanted)):
+        for name in (name for name in self._files if name.startswith(f"{depth}-")):
+            if not (found := self._read(name, *wanted)):
                 return
             nodes, cells, residuals, variances = found
             if nodes[0] != reached:
                 break
-            yield Block(range(*nodes), cells, residuals, variances)
+            yield ResidualBlock(range(*nodes), cells, residuals, variances)
             reached = nodes[1]
         if reached not in (level.start, level.stop):
-            raise InputError(f"Some files are missing from {self._folder}, and intervals need them all.")
+            raise InputError(MISSING)
 
-    def _read(self, path: Path, *names: str) -> list[Any]:
+    def _read(self, file_name: str, *names: str) -> list[Any]:
         """Nothing, if the file does not have them."""
+        source = self._files[file_name]
         try:
-            with path.open("rb") as file, np.load(file) as arrays:
+            with source.open("rb") if isinstance(source, Path) else BytesIO(source) as file, np.load(file) as arrays:
                 return [arrays[name] for name in names] if names[-1] in arrays else []
         except OSError, EOFError, ValueError, BadZipFile:
-            raise InputError(f"{path} is missing or damaged, and intervals need it.") from None
+            raise InputError(f"{RESIDUALS}/{file_name} is damaged, and intervals need it.") from None
 
 
 class LostResiduals:
@@ -131,7 +141,7 @@ class LostResiduals:
         noises = allocation.noises()
         self._variances = np.array([[noise.variance if noise else np.inf for noise in row] for row in noises])
 
-    def blocks(self, table: Table, depth: int) -> Iterator[Block]:
+    def blocks(self, table: Table, depth: int) -> Iterator[ResidualBlock]:
         level, cells = self._allocation.tree.nodes(depth), np.arange(table.size)
         variances = self._variances[
             self._allocation.profile_of_node[level.start : level.stop], self.tables.index(table)
@@ -139,4 +149,4 @@ class LostResiduals:
         step = 1 + VALUES_A_FILE // len(cells)
         for at in range(0, len(level) if np.isfinite(variances).any() else 0, step):
             nodes = level[at : at + step]
-            yield Block(nodes, cells, np.zeros((len(nodes), len(cells)), np.int8), variances[at : at + step])
+            yield ResidualBlock(nodes, cells, np.zeros((len(nodes), len(cells)), np.int8), variances[at : at + step])

@@ -15,14 +15,13 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, StreamingResponse
 
 from tallyveil.errors import refuse_any, require_new
+from tallyveil.files.reader import TableSource
+from tallyveil.files.writer import write_text
 from tallyveil.progress import progress_bar
-from tallyveil.report.files import write_text
-from tallyveil.study.document import StudySource
-from tallyveil.study.reader import TableSource
-from tallyveil.study.study import load_study
+from tallyveil.study.public import StudySource, load_study, records_of
 from tallyveil.synthetic.region import write_region
 from tallyveil.web.decide import views
-from tallyveil.web.decide.choice import Choice, Design
+from tallyveil.web.decide.committee import Choice, ReleaseDesign
 from tallyveil.web.decide.workshop import Workshop
 from tallyveil.web.hosting import LOOPBACK, NO_TELEMETRY, listen, run
 from tallyveil.web.jobs import Job, streamed
@@ -53,6 +52,7 @@ def console(
 
     Or `export` Learn alone, as one HTML file.
     """
+    records = records_of(study, records) if stand_in is None else records
     has_data = any(each is not None for each in (stand_in, areas, records))
     refuse_any(
         {
@@ -75,7 +75,7 @@ def console(
 
         def announce() -> None:
             ready(address)
-            workshop.look_ahead(Design())
+            workshop.look_ahead(ReleaseDesign())
             if browser:
                 threading.Thread(target=_open, args=(address, Path(scratch)), daemon=True).start()
 

@@ -13,16 +13,15 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi_offline import FastAPIOffline
 
-from tallyveil.answering.desk import Desk
-from tallyveil.answering.question import Question, complaint
 from tallyveil.errors import InputError
-from tallyveil.pipeline.query_desk import query_desk
+from tallyveil.files.reader import TableSource
 from tallyveil.privacy.allowances import BudgetError
-from tallyveil.privacy.ledger_file import LedgerError
+from tallyveil.privacy.database import LedgerError
 from tallyveil.privacy.mechanism import with_noise
 from tallyveil.privacy.noise import Noise
-from tallyveil.study.document import StudySource
-from tallyveil.study.reader import TableSource
+from tallyveil.queries.query_plan import Question, complaint
+from tallyveil.queries.session import Session, query_desk
+from tallyveil.study.public import StudySource
 from tallyveil.version import __version__
 from tallyveil.web.hosting import LOOPBACK, NO_TELEMETRY, listen, run
 
@@ -53,7 +52,7 @@ def serve(
         run(_application(desk), listener, lambda: ready(address))
 
 
-def _application(desk: Desk) -> FastAPI:
+def _application(desk: Session) -> FastAPI:
     app = FastAPIOffline(
         title="tallyveil queries", description=ABOUT, version=__version__, redoc_url=None, telemetry=NO_TELEMETRY
     )

@@ -1,6 +1,8 @@
 """The excesses of unusual areas, found before the sweep and carried up the tree.
 
 A parent's count is fixed before its children's. Unless it expects a child's outbreak, it has no cases to give.
+
+The measurements that are cheap enough to read for a whole level at once.
 """
 
 from collections.abc import Callable
@@ -10,21 +12,63 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.arrays import Bools, Floats, Ints, members_of
 from tallyveil.estimate.bayes.outliers import ExcessPrior, excesses, fit_model
-from tallyveil.estimate.bayes.small_tables import SmallTable, small_tables
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.pooling import Pooled
-from tallyveil.study.schema import Table
-from tallyveil.study.study import Study
+from tallyveil.study.public import PublicStudy
+from tallyveil.study.schema import Table, yields
 
+TINY = 1e-100
 # Tables are read, smallest first, up to so many values over all areas. The levels being fitted get 80 cells at least.
 VALUES, FEWEST_CELLS = 1_000_000, 80
 MOST = 0.95  # of a count that an excess can be taken to be, since that too was measured with noise
-TINY = 1e-100
 
 
-class Cells(NamedTuple):
+class SmallTable(NamedTuple):
+    table: Table
+    noisy: Floats  # [area, cell]
+    precision: Floats  # [area]
+
+
+def small_tables(study: PublicStudy, pooled: Pooled, nodes: range, room: int, threads: Executor) -> list[SmallTable]:
+    """The smallest measured tables, up to `room` cells together, and each of their margins."""
+    if min(table.size for table in pooled.tables) > room:
+        return []
+    precisions, offsets, chosen = pooled.precisions(nodes), pooled.queries.offsets, []
+    for number, table in sorted(enumerate(pooled.tables), key=lambda pair: pair[1].size):
+        if precisions[number].any() and (room := room - table.size) >= 0:
+            chosen.append(number)
+    answers = threads.map(lambda number: pooled.read(nodes, np.arange(*offsets[number : number + 2])), chosen)
+    read = {pooled.tables[number]: (own, precisions[number]) for number, own in zip(chosen, answers, strict=True)}
+    margins = [Table("", (variable,)) for table in read for variable in table.variables]
+    wanted = {table.variables: table for table in [*(Table("", ()) for _ in read), *margins, *read]}
+    result: list[SmallTable] = []
+    for table in wanted.values():
+        weighted, precision = np.zeros((table.size, len(nodes))), np.zeros(len(nodes))
+        for source, (noisy, own) in read.items():
+            if yields(source, table):
+                sums = members_of(_cells_of(study, source, table), table.size)
+                weight = own / sums.sum(axis=1).max()
+                weighted, precision = weighted + weight * np.asarray(sums @ noisy), precision + weight
+        noisy = np.ascontiguousarray((weighted / (precision + TINY)).T)
+        # A cell is no more than a margin that it lies in, which may be far better measured.
+        for margin, theirs, their_precision in result:
+            if yields(table, margin):
+                ceiling = theirs + 2 / np.sqrt(their_precision + TINY)[:, None]
+                np.minimum(noisy, ceiling[:, _cells_of(study, table, margin)], out=noisy)
+        result.append(SmallTable(table, noisy, precision))
+    return result
+
+
+def _cells_of(study: PublicStudy, fine: Table, coarse: Table) -> Ints:
+    """The coarse table's cell for each of the fine one's."""
+    cell_of = np.zeros(fine.size, np.int64)
+    cell_of[study.schema.grouping(fine)] = study.schema.grouping(coarse)
+    return cell_of
+
+
+class TableCounts(NamedTuple):
     """A number of people for each cell of one table."""
 
     of_cell: Ints  # the table's cell for each of the schema's
@@ -36,9 +80,9 @@ class Outlier(NamedTuple):
 
     first_leaf: int
     depth: int
-    excess: Cells  # in the table where it stands out most
+    excess: TableCounts  # in the table where it stands out most
     noise: float  # that table's variance
-    make_up: list[Cells]  # for other attributes, the values that the area has a surplus of
+    make_up: list[TableCounts]  # for other attributes, the values that the area has a surplus of
 
     def shared_out(self, cells: Ints, base: Floats) -> tuple[Floats, Floats]:
         """The excess in each of these cells, and the part that each is of its cell of the table."""
@@ -77,7 +121,7 @@ class Excess(NamedTuple):
 class Excesses:
     def __init__(
         self,
-        study: Study,
+        study: PublicStudy,
         pooled: Pooled,
         depths: range,
         sizes: Callable[[range], Floats],
@@ -137,20 +181,20 @@ def _search(small: SmallTable, sizes: Floats, is_open: Bools, prior: ExcessPrior
     return Searched(table, excess, surplus, precision)
 
 
-def _outliers(study: Study, depth: int, searched: list[Searched]) -> list[Outlier]:
+def _outliers(study: PublicStudy, depth: int, searched: list[Searched]) -> list[Outlier]:
     """One outbreak shows in many tables. It is counted once, in the table where it stands out most from the noise."""
     outliers, clarity = [], np.array([(each.excess**2).sum(axis=1) * each.precision for each in searched])
     groupings = {each.table: study.schema.grouping(each.table) for each in searched}
     for area in np.flatnonzero(clarity.any(axis=0)):
         table, excess, _, precision = searched[clarity[:, area].argmax()]
         make_up = [
-            Cells(groupings[other], surplus[area].copy())
+            TableCounts(groupings[other], surplus[area].copy())
             for other, _, surplus, _ in searched
             if len(other.variables) == 1 and not table.involves(other.variables[0].axis)
             if surplus[area].any() and excess[area].max() > 0
         ]
         first_leaf = int(study.tree.first_leaves[depth][area])
         outliers.append(
-            Outlier(first_leaf, depth, Cells(groupings[table], excess[area].copy()), 1 / precision[area], make_up)
+            Outlier(first_leaf, depth, TableCounts(groupings[table], excess[area].copy()), 1 / precision[area], make_up)
         )
     return outliers

@@ -4,6 +4,11 @@
 
 The ordinary count is negative binomial. Its mean is the area's public size, times the cell's rate in the region,
 times an effect for the area. The excess is 0 in most cells, and has a heavy tail in the rest.
+
+The step that fits variance components.
+
+A pair of them, (relative, overdispersion), adds  relative * m^2 + overdispersion * m  to the variance of a count
+of mean m.
 """
 
 from math import lgamma
@@ -12,13 +17,23 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.arrays import Floats
-from tallyveil.estimate.bayes.variances import refitted
 from tallyveil.jit import kernel
 
+OVER_RELAXATION = 1.5  # plain steps converge slowly
 SAMPLE_VALUES, FEWEST_AREAS, STEPS = 5_000, 200, 8  # for fitting the model
 ORDINARY = 2.0  # standard deviations, within which no count can be an outlier
 # The variance components: of the area's effect, and of a cell's count in proportion to its mean and to its square.
 AREA, OVERDISPERSION, RELATIVE = range(3)
+
+
+def refitted(variances: Floats, defaults: Floats, seen: Floats, predicted: Floats, prior_groups: float) -> Floats:
+    """Scale each component by the ratio of the variation seen to the variation that it predicts.
+
+    This is MacKay's fixed point for the marginal likelihood (doi 10.1162/neco.1992.4.3.415). The default counts as
+    `prior_groups` well-measured groups, and so holds wherever the measurements say little.
+    """
+    ratio = (seen + prior_groups) / (predicted + prior_groups * variances / defaults)
+    return np.asarray(np.where(np.isfinite(ratio), variances * ratio**OVER_RELAXATION, defaults))
 
 
 class ExcessPrior(NamedTuple):
@@ -31,20 +46,20 @@ class ExcessPrior(NamedTuple):
     is_laplace: bool  # the continuous twin of geometric noise, or else Gaussian
 
 
-class Model(NamedTuple):
+class OutlierModel(NamedTuple):
     rates: Floats  # [cell]: people for each unit of size
     components: Floats
     chance: float  # that a count has an excess
     prior: ExcessPrior
 
 
-def fit_model(noisy: Floats, noise: Floats, sizes: Floats, prior: ExcessPrior) -> Model:
+def fit_model(noisy: Floats, noise: Floats, sizes: Floats, prior: ExcessPrior) -> OutlierModel:
     """`noisy` is as [area, cell], and `noise` is each area's variance."""
     rates = np.maximum(noisy.sum(axis=0), 0.3 * np.sqrt(noise.sum())) / sizes.sum()
     step = max(1, len(noisy) // max(FEWEST_AREAS, SAMPLE_VALUES // len(rates)))
     sample = noisy[::step].copy(), noise[::step].copy(), sizes[::step].copy()
     trials = noisy.size + 20 * prior.number  # so that in a tiny table, still only 1 count in 20 is unusual
-    model = Model(rates, prior.variances, prior.number / trials, prior)
+    model = OutlierModel(rates, prior.variances, prior.number / trials, prior)
     for _ in range(STEPS):
         excess, _, (seen, predicted) = excesses(*sample, model)
         model = model._replace(
@@ -55,7 +70,7 @@ def fit_model(noisy: Floats, noise: Floats, sizes: Floats, prior: ExcessPrior) -
 
 
 @kernel
-def excesses(noisy: Floats, noise: Floats, sizes: Floats, model: Model) -> tuple[Floats, Floats, Floats]:
+def excesses(noisy: Floats, noise: Floats, sizes: Floats, model: OutlierModel) -> tuple[Floats, Floats, Floats]:
     """Each count's excess, which is 0 unless one is more likely than not.
 
     Also return its surplus: how far it is above its prediction, wherever that is not ordinary. Last comes the variation
@@ -78,7 +93,7 @@ def _judge_area(
     noisy: Floats,
     noise: float,
     base: Floats,
-    model: Model,
+    model: OutlierModel,
     left_out: int,
     weights: Floats,
     excess: Floats,

@@ -9,9 +9,9 @@ from tallyveil.estimate import least_squares
 from tallyveil.estimate.bayes.effects import Groups
 from tallyveil.estimate.family import Family
 from tallyveil.jit import kernel
-from tallyveil.study.queries import Queries
+from tallyveil.study.groupings import Queries
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Schema, Table, refines
-from tallyveil.study.study import Study
 from tallyveil.study.tree import LevelSums
 
 LEAST_SIZE = 0.3  # an area whose public size is 0 may still have people
@@ -21,7 +21,7 @@ FLOOR = 0.3  # standard deviations: the least that a measured margin is taken to
 
 
 class Prior:
-    def __init__(self, study: Study, tables: Sequence[Table]) -> None:
+    def __init__(self, study: PublicStudy, tables: Sequence[Table]) -> None:
         schema, rules = study.schema, study.rules
         # People in group quarters follow their own public column, so each class of the bounds has its own size.
         classes, covers = rules.bound_classes()

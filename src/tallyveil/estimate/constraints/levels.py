@@ -4,25 +4,89 @@ A parent must be left in a state from which its children can keep their own rule
 limits is always necessary for that. It is enough when `bounds.py` says so and no exact table lies below,
 or when there are no bounds and the exact tables below nest. Otherwise `margins.py` looks ahead. A bound
 that an exact table of the leaves settles is left out.
+
+Arranging bounds in layers, so that summing them up the tree tells a parent all it needs to know.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tallyveil.arrays import Floats, Ints
-from tallyveil.estimate.constraints.bounds import packed
 from tallyveil.estimate.family import Limits
-from tallyveil.study.measurements import ExactCounts
-from tallyveil.study.queries import Counts, Queries
+from tallyveil.study.groupings import Queries, SparseCounts
+from tallyveil.study.invariants import InvariantCounts
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import Bound
 from tallyveil.study.schema import Schema, Table, Variable, crossed, refines
-from tallyveil.study.study import Study
 from tallyveil.study.tree import LevelSums, Tree
+
+
+class Packed(NamedTuple):
+    packs: list[list[Bound]]  # those of one pack share no cell
+    sums_suffice: bool
+
+
+def packed(bounds: Sequence[Bound]) -> Packed:
+    """Sums suffice if each bound stands alone, or forms a pair with one inside it. Otherwise it is a first fit."""
+    bounds = _merged(bounds)
+    packs: list[list[Bound]] = [[], []]
+    for bound in bounds:
+        others = [other for other in bounds if other is not bound and (other.cells & bound.cells).any()]
+        if not others:
+            packs[0].append(bound)
+            packs[1].append(bound)
+        elif len(others) > 1 or not (_inside(bound, others[0]) or _inside(others[0], bound)):
+            return Packed(_first_fit(bounds), sums_suffice=False)
+        elif _inside(others[0], bound):
+            outer, *halves = _tightened(bound, others[0])
+            packs[0].append(outer)
+            packs[1] += halves
+    needed = packs if len(packs[1]) > len(packs[0]) else packs[: bool(bounds)]
+    return Packed(needed, sums_suffice=True)
+
+
+def _merged(bounds: Sequence[Bound]) -> list[Bound]:
+    """One bound for each set of cells."""
+    merged: dict[bytes, Bound] = {}
+    for bound in bounds:
+        if same := merged.get(key := bound.cells.tobytes()):
+            bound = Bound(bound.cells, np.maximum(bound.lower, same.lower), np.minimum(bound.upper, same.upper))
+        merged[key] = bound
+    return list(merged.values())
+
+
+def _inside(inner: Bound, outer: Bound) -> bool:
+    return not (inner.cells & ~outer.cells).any()
+
+
+def _tightened(outer: Bound, inner: Bound) -> tuple[Bound, Bound, Bound]:
+    """The exact ranges of the outer count, the inner one and their difference.
+
+    Together they describe a generalised polymatroid. So whole numbers within their sums over several areas can
+    always be shared among those areas.
+    """
+    lower, upper = np.maximum(outer.lower, inner.lower), np.minimum(outer.upper, inner.upper)
+    return (
+        Bound(outer.cells, lower, outer.upper),
+        Bound(inner.cells, inner.lower, upper),
+        Bound(outer.cells & ~inner.cells, np.maximum(lower - upper, 0), outer.upper - inner.lower),
+    )
+
+
+def _first_fit(bounds: Sequence[Bound]) -> list[list[Bound]]:
+    packs: list[list[Bound]] = []
+    for bound in bounds:
+        fits = [pack for pack in packs if not any((bound.cells & other.cells).any() for other in pack)]
+        if fits:
+            fits[0].append(bound)
+        else:
+            packs.append([bound])
+    return packs
 
 
 class Layer(Protocol):
@@ -37,10 +101,10 @@ class Layer(Protocol):
 
 
 class ExactLayer:
-    def __init__(self, exact: ExactCounts, study: Study) -> None:
+    def __init__(self, exact: InvariantCounts, study: PublicStudy) -> None:
         table = exact.rule.table
         self.grouping, self.depth, self._tree = study.schema.grouping(table), exact.rule.depth, study.tree
-        self._cells, self._counts = Queries([np.arange(table.size)], [table.size]), Counts.of(exact.counts)
+        self._cells, self._counts = Queries([np.arange(table.size)], [table.size]), SparseCounts.of(exact.counts)
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
         counts = self._cells.answer(self._counts, self._tree.edges(nodes, self.depth), groups).astype(float)
@@ -100,7 +164,7 @@ def rounding_chain(schema: Schema, limited: Sequence[Ints], order: Sequence[Vari
     return Queries(groupings, [int(grouping.max()) + 1 for grouping in groupings])
 
 
-def level_rules(study: Study, exact: Sequence[ExactCounts]) -> list[LevelRules]:
+def level_rules(study: PublicStudy, exact: Sequence[InvariantCounts]) -> list[LevelRules]:
     tree, possible = study.tree, study.rules.possible
     tables = [ExactLayer(counts, study) for counts in exact]
     in_leaves = [table.grouping[possible] for table in tables if table.depth == tree.finest]

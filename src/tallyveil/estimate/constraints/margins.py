@@ -4,24 +4,74 @@ Cells that every rule treats alike form a *class*, and whether the rules can be 
 count in each class: the *margin*. An integer programme over the subtree picks the children's margins
 nearest to their estimates among those that can be carried down. Each child's own programme then has
 a solution, so the sweep cannot get stuck.
+
+The one integer programme: whole numbers within limits, with chosen sums near their targets.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import eye_array, kron, vstack
+from scipy.sparse import block_array, eye_array, kron, vstack
+lazy from scipy.optimize import Bounds, LinearConstraint, milp
 
 from tallyveil.arrays import Floats, Histograms, Ints, membership
 from tallyveil.errors import InputError
 from tallyveil.estimate.constraints.levels import LevelRules, rounding_chain
-from tallyveil.estimate.constraints.programme import Between, Near, nearest_whole
 from tallyveil.estimate.family import Limits
 from tallyveil.study.schema import Variable, crossed
 from tallyveil.study.tree import Tree
 
+RELATIVE_GAP = 0.01
 MAX_UNKNOWNS = 500_000
 TRIAL = 60  # seconds
 WEIGHT_OF_TOTALS = 4.0  # a person moved between children changes two classes at most, so totals come first
+
+
+class Between(NamedTuple):
+    sums: Histograms  # a row for each sum, with a 1 for each unknown in it
+    lower: Floats
+    upper: Floats
+
+
+class Near(NamedTuple):
+    sums: Histograms
+    targets: Floats
+    weights: Floats
+
+
+def nearest_whole(between: Between, near: Near | None = None, seconds: float = np.inf) -> Ints | None:
+    """Non-negative whole numbers within the limits, or None if there are none or time runs out.
+
+    They minimise the weighted L1 distance of `near`'s sums from its targets. Each such sum is written as
+    floor(target) + step + above - below, with 0 <= step <= 1, so that only whole numbers are corners.
+    """
+    near = near or Near(between.sums[:0], np.zeros(0), np.zeros(0))
+    free = np.flatnonzero(between.sums.T @ (between.upper == 0).astype(np.int64) == 0)
+    binding = np.flatnonzero((between.lower > 0) | ((between.upper > 0) & (between.upper < np.inf)))
+    result = np.zeros(between.sums.shape[1], np.int64)
+    if not len(free):
+        return None if (between.lower > 0).any() else result
+    floor, one = np.floor(near.targets), eye_array(len(near.targets))
+    step_cost = near.weights * (1 - 2 * (near.targets - floor))
+    cost = np.concatenate([np.zeros(len(free)), step_cost, near.weights, near.weights])
+    highest = np.full(len(cost), np.inf)
+    highest[len(free) : len(free) + len(floor)] = 1
+    matrix = block_array(
+        [[between.sums[binding][:, free], None, None, None], [near.sums[:, free], -one, -one, one]], format="csr"
+    )
+    lower, upper = (np.concatenate([side[binding], floor]) for side in (between.lower, between.upper))
+    solution = milp(
+        cost,
+        constraints=LinearConstraint(matrix.astype(float), lower, upper),
+        integrality=np.where(np.arange(len(cost)) < len(free), 1, 0),
+        bounds=Bounds(0, highest),
+        options={"mip_rel_gap": RELATIVE_GAP, "time_limit": seconds},
+    )
+    if solution.x is None:
+        return None
+    result[free] = np.rint(solution.x[: len(free)])
+    return result
 
 
 class Margins:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tallyveil.arrays import Floats, Histograms, histograms, membership
+from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, crossed
-from tallyveil.study.study import Study
 
 
-def repair_soft_bounds(study: Study, leaves: Histograms, exact: Sequence[Table]) -> Histograms:
+def repair_soft_bounds(study: PublicStudy, leaves: Histograms, exact: Sequence[Table]) -> Histograms:
     """A bound stays broken only where nobody can be moved to keep it."""
     soft = study.rules.soft
     broken = np.unique([leaf for bound in soft for leaf in bound.broken_in(leaves)]).astype(np.int64)
@@ -30,7 +30,7 @@ def repair_soft_bounds(study: Study, leaves: Histograms, exact: Sequence[Table])
 
 
 class Repairer:
-    def __init__(self, study: Study, exact: Sequence[Table]) -> None:
+    def __init__(self, study: PublicStudy, exact: Sequence[Table]) -> None:
         schema, rules = study.schema, study.rules
         self._shape = schema.detailed.shape
         self._bound = np.zeros(schema.size, np.int64)  # numbered from 1

@@ -11,22 +11,31 @@ from tallyveil.arrays import Histograms
 from tallyveil.assess.assessor import Assessor
 from tallyveil.assess.counts import Counts
 from tallyveil.assess.metrics import summary
-from tallyveil.assess.series import Method, Series
-from tallyveil.attacks.attack_page import NO_PROOF
+from tallyveil.assess.series import MethodRuns, Series
 from tallyveil.cores import in_threads
-from tallyveil.economics.brief_page import brief_page, side_by_side
-from tallyveil.economics.curves import cost_curves
-from tallyveil.economics.frontier import Simulated
-from tallyveil.economics.learning import given_away
-from tallyveil.economics.options import Options
-from tallyveil.economics.welfare import Society, decision, everyone
+from tallyveil.disclosure.attacks.attack_page import NO_PROOF
 from tallyveil.errors import refuse_any
-from tallyveil.pipeline.brief import findings
-from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.report import charts, choice_charts
-from tallyveil.report.parts import rounded
+from tallyveil.report.pages import rounded
 from tallyveil.report.wording import figure, guarantee_in_words
-from tallyveil.web.decide.choice import MIDDLE, STEPS, WEIGHTS, Choice, Design, Values, at_step, epsilon_at, shares_of
+from tallyveil.tradeoffs.appraisal import Appraisal
+from tallyveil.tradeoffs.brief import findings
+from tallyveil.tradeoffs.brief_page import brief_page, side_by_side
+from tallyveil.tradeoffs.economics.frontier import Simulated
+from tallyveil.tradeoffs.economics.learning import given_away
+from tallyveil.tradeoffs.economics.welfare import Society, cost_curves, decision, everyone
+from tallyveil.web.decide.committee import (
+    MIDDLE,
+    STEPS,
+    WEIGHTS,
+    Choice,
+    ReleaseDesign,
+    Values,
+    at_step,
+    epsilon_at,
+    shares_of,
+)
 from tallyveil.web.decide.workshop import Workshop
 from tallyveil.web.jobs import Job
 from tallyveil.web.odds import odds_of
@@ -44,7 +53,9 @@ def controls(workshop: Workshop) -> dict[str, Any]:
         "notice": workshop.trial.notice,
         "notes": [*workshop.trial.notes, *given_away(study.settings), NO_PROOF],
         "units": study.settings.privacy.units,
-        "budgets": [odds_of(Budget.declared(at_step(study, step).settings.privacy), of_a_fact=True) for step in STEPS],
+        "budgets": [
+            odds_of(PrivacyLoss.declared(at_step(study, step).settings.privacy), of_a_fact=True) for step in STEPS
+        ],
         "has_exact": bool(study.settings.exact),
         "start": MIDDLE,
         "levels": study.settings.areas.levels,
@@ -67,7 +78,7 @@ def outcome(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
     who = next(name for name in WHO if bare.get(f"{name}_confirmed_rate") is not None)
     return {
         "figures": {
-            **odds_of(Budget.declared(plan.settings.privacy), of_a_fact=True),
+            **odds_of(PrivacyLoss.declared(plan.settings.privacy), of_a_fact=True),
             "guarantee": guarantee_in_words(option),
             "who": WHO[who].lower(),
             "exposed": f"{option[f'{who}_confirmed_rate']:.0f}",
@@ -123,7 +134,9 @@ def study_file(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
     return {"name": "chosen-study.toml", "text": workshop.study_file(choice.design, job)}
 
 
-def _rows(workshop: Workshop, options: Options, designs: Sequence[Design], runs: int, job: Job) -> list[dict[str, Any]]:
+def _rows(
+    workshop: Workshop, options: Appraisal, designs: Sequence[ReleaseDesign], runs: int, job: Job
+) -> list[dict[str, Any]]:
     counts = workshop.counts([(design, seed) for design in designs for seed in range(runs)], job)
     plans = [workshop.plan(design, job) for design in designs]
     job.begin("Attacking the release")
@@ -148,7 +161,10 @@ def _economy(workshop: Workshop, choice: Choice, job: Job) -> tuple[Society, Sim
 
 def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
     assessed, units = assessor.outline(Counts(assessor.study.schema, counts)), assessor.study.settings.privacy.units
-    series, kinds = Series(assessor, [Method(OPTION, None, [assessed])]), [k for k in assessor.shown if k.totals.any()]
+    series, kinds = (
+        Series(assessor, [MethodRuns(OPTION, None, [assessed])]),
+        [k for k in assessor.shown if k.totals.any()],
+    )
     boxes, pyramids = series.boxes(percent=False), (series.pyramids(5) or series.pyramids(1)).get("")
     specs = {
         "errors": charts.densities(series.densities(percent=False), [OPTION], units),

@@ -13,27 +13,29 @@ import tomli_w
 
 from tallyveil.arrays import Histograms
 from tallyveil.assess.assessor import Assessor
-from tallyveil.assess.simulations import simulated_counts
 from tallyveil.cores import cores
-from tallyveil.economics.options import Money, Options
 from tallyveil.errors import InputError
-from tallyveil.pipeline.brief import without_targets
-from tallyveil.pipeline.trial import Attacking, trial_for
-from tallyveil.planning.allocate import allocate
+from tallyveil.files.reader import TableSource
 from tallyveil.planning.planner import planned
-from tallyveil.study.reader import TableSource
-from tallyveil.study.study import Study, revised
-from tallyveil.web.decide.choice import MIDDLE, STEPS, Design, Values, at_step, reweighted
+from tallyveil.planning.split import allocate
+from tallyveil.study.public import PublicStudy, revised
+from tallyveil.tradeoffs.appraisal import Appraisal, Money
+from tallyveil.tradeoffs.brief import without_targets
+from tallyveil.tradeoffs.experiment import simulated_counts
+from tallyveil.tradeoffs.trial import Attacking, trial_for
+from tallyveil.web.decide.committee import MIDDLE, STEPS, ReleaseDesign, Values, at_step, reweighted
 from tallyveil.web.jobs import Job
 
 KEPT_COUNTS = 20_000_000  # non-zero cells of earlier simulations
 PAUSE_SECONDS, AHEAD_SECONDS = 1, 60
 DEMO_NOTE = "This region and its people are invented."
-Run = tuple[Design, int]  # and its seed
+Run = tuple[ReleaseDesign, int]  # and its seed
 
 
 class Workshop:
-    def __init__(self, study: Study, records: TableSource | None, stand_in: TableSource | None, is_demo: bool) -> None:
+    def __init__(
+        self, study: PublicStudy, records: TableSource | None, stand_in: TableSource | None, is_demo: bool
+    ) -> None:
         self.study, self.trial = without_targets(study), trial_for(study, records, stand_in, None, Attacking(), 0)
         if is_demo:
             self.trial = replace(self.trial, notice="", notes=[DEMO_NOTE, *self.trial.notes[1:]])
@@ -45,12 +47,12 @@ class Workshop:
         self._ahead, self._wanting = Job(), dict[int | None, list[Job]]()
         self.options(Values())  # whatever is wrong with the study is found before the page opens
 
-    def options(self, values: Values) -> Options:
+    def options(self, values: Values) -> Appraisal:
         money = Money(values.per_head, {values.funded[0]: [values.funded[1]]} if values.funded else {})
         self.study.schema.where(money.funded)
-        return Options(self.study, self.trial.request, self.trial.scorer, self._assessor(values.area), money)
+        return Appraisal(self.study, self.trial.request, self.trial.scorer, self._assessor(values.area), money)
 
-    def plan(self, design: Design, job: Job) -> Study:
+    def plan(self, design: ReleaseDesign, job: Job) -> PublicStudy:
         """Planning goes on while anyone wants its split, so that moving a slider does not start it again."""
         job.begin("Planning what to measure")
         with self._keeping:
@@ -68,7 +70,7 @@ class Workshop:
         job.begin(label, sum(plans[design].tree.size for design in missing))
         return [self._simulated(run, plans[run[0]], job, cores()) for run in runs]
 
-    def look_ahead(self, design: Design) -> None:
+    def look_ahead(self, design: ReleaseDesign) -> None:
         """While the reader is busy, simulate this split at the other budgets, on one core. Any request ends that."""
         self._ahead.is_cancelled, self._ahead = True, (job := Job())
 
@@ -84,7 +86,7 @@ class Workshop:
         timer.daemon = True
         timer.start()
 
-    def _simulated(self, run: Run, plan: Study, job: Job, threads: int) -> Histograms:
+    def _simulated(self, run: Run, plan: PublicStudy, job: Job, threads: int) -> Histograms:
         if (counts := self._counts.get(run)) is None:
             counts = simulated_counts(plan, self._layout, self._kept, "bayes", run[1], threads, job.advance)
         with self._keeping:
@@ -94,20 +96,20 @@ class Workshop:
                 self._counts.popitem(last=False)
         return counts
 
-    def study_file(self, design: Design, job: Job) -> str:
+    def study_file(self, design: ReleaseDesign, job: Job) -> str:
         """With the split that was simulated, so that a release does not plan again."""
         heading = f"# Save this beside the study's own file, as its paths are relative.\n# {self.trial.notes[0]}\n"
         settings = self.plan(design, job).settings
         left = [entry for entry in settings.unconfirmed if entry != "privacy.budget"]
         return heading + tomli_w.dumps(settings.model_copy(update={"unconfirmed": left}).as_written())
 
-    def _make_plan(self, design: Design) -> Study:
+    def _make_plan(self, design: ReleaseDesign) -> PublicStudy:
         privacy = at_step(self.study, design.step).settings.privacy
         plan = reweighted(self._split(design.planned_at), design.weights, privacy)
         allocate(plan)  # which refuses a share above its cap
         return plan
 
-    def _make_split(self, step: int | None) -> Study:
+    def _make_split(self, step: int | None) -> PublicStudy:
         def advance(_: int) -> None:
             if all(job.is_cancelled for job in self._wanting[step]):
                 raise CancelledError

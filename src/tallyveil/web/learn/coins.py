@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tallyveil.pipeline.survey import design
+from tallyveil.privacy.randomized_response import RandomizedResponse
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.privacy.survey import Design
+from tallyveil.queries.survey import design
 from tallyveil.report.choice_charts import closing_in
 from tallyveil.web.odds import odds_of
 
 TRUE_SHARE, SURVEYS, THROWS = 0.3, 5, 64
 TRUTHS = [Fraction(tenths, 10) for tenths in range(1, 10)]
-TWO_COINS = Design(Fraction(1, 2))
+TWO_COINS = RandomizedResponse(Fraction(1, 2))
 IGNORING = [0, 0.05, 0.1, 0.2, 0.3]
 PEOPLE = [10, 14, 20, 30, 45, 70, 100, 140, 200, 300, 450, 700, 1000, 1400, 2000, 3000, 4500, 7000, 10_000]
 
@@ -33,12 +33,12 @@ def coins() -> dict[str, Any]:
         ],
         "spins": TWO_COINS.randomize(np.ones(THROWS, bool), simulation_key(1)).tolist(),
         "class_error": f"{100 * (TWO_COINS.variance(0, 30)) ** 0.5:.0f}",
-        "designs": [_design(Design(truth)) for truth in TRUTHS],
+        "designs": [_design(RandomizedResponse(truth)) for truth in TRUTHS],
         "chart": closing_in(pl.DataFrame([[0] * 4], columns, orient="row"), 100 * TRUE_SHARE, (PEOPLE[0], PEOPLE[-1])),
     }
 
 
-def _design(rule: Design) -> dict[str, Any]:
+def _design(rule: RandomizedResponse) -> dict[str, Any]:
     plans = [design(rule, share=TRUE_SHARE, ignoring=share) for share in IGNORING]
     return {
         **odds_of(rule.budget),
@@ -51,7 +51,7 @@ def _design(rule: Design) -> dict[str, Any]:
     }
 
 
-def _survey(rule: Design, seed: int) -> list[list[list[int]]]:
+def _survey(rule: RandomizedResponse, seed: int) -> list[list[list[int]]]:
     """As [share who always say no, people so far]: how many said yes, and the estimate and its interval in percent."""
     is_yes, wariness = np.random.default_rng(seed).random((2, PEOPLE[-1]))
     said = rule.randomize(is_yes < TRUE_SHARE, simulation_key(seed))

@@ -4,13 +4,12 @@ from typing import Any
 
 import polars as pl
 
-from tallyveil.economics.curves import cost_curves, epsilons_around
-from tallyveil.economics.frontier import Laplace
-from tallyveil.economics.welfare import IDENTITY_THEFT
-from tallyveil.pipeline.budget import budget
-from tallyveil.pipeline.choose import CHILDREN, DISTRICTS, MEAN_SQUARED_SPENDING, children_of, funding
-from tallyveil.privacy.accounting import Budget, budget_of, compose
+from tallyveil.planning.guarantee import budget
+from tallyveil.privacy.accounting import Budget, PrivacyLoss, compose
 from tallyveil.report import charts, choice_charts
+from tallyveil.tradeoffs.choose import CHILDREN, DISTRICTS, MEAN_SQUARED_SPENDING, children_of, funding
+from tallyveil.tradeoffs.economics.frontier import Laplace
+from tallyveil.tradeoffs.economics.welfare import IDENTITY_THEFT, cost_curves, epsilons_around
 from tallyveil.web.odds import odds_of
 
 LEVELS = {
@@ -22,10 +21,10 @@ LEVELS = {
     "block": "Blocks",
 }
 SECRETS = {
-    "Which block you live in, within your block group": ("within", "optimised_block_group"),
-    "Whether you are 18 or over": ("attributes", "votingage"),
-    "Your race": ("attributes", "cenrace"),
-    "Which block you live in, within your county": ("within", "county_part"),
+    "Which block you live in, within your block group": "optimised_block_group",
+    "Whether you are 18 or over": "votingage",
+    "Your race": "cenrace",
+    "Which block you live in, within your county": "county_part",
 }
 ETAS = [1000, 300, 100, 30, 10, 3, 1, 0.5, 0.15, 0.05, 0.01, 0.003]  # the most private first
 SPAN = (0.2, 20.0)
@@ -41,14 +40,15 @@ def country() -> dict[str, Any]:
             "value": [100 * persons["levels"][name]["share"] for name in LEVELS],
         }
     )
-    secrets = {words: persons[kind][name] for words, (kind, name) in SECRETS.items()} | {"Your whole record": persons}
+    facts = persons["attributes"] | persons["within"]
+    secrets = {words: facts[name] for words, name in SECRETS.items()} | {"Your whole record": persons}
     return {
         "persons": epsilons[0],
         "homes": epsilons[1],
         "together": f"{sum(epsilons):.2f}",
-        "tight": f"{compose([Budget.of_guarantee(each) for each in (persons, homes)]).guarantee()['epsilon']:.2f}",
+        "tight": f"{compose([PrivacyLoss.of_guarantee(each) for each in (persons, homes)]).guarantee()['epsilon']:.2f}",
         "chart": charts.bars(shares, "Share of the budget for people, %", 40, charts.COLOURS[:1]),
-        "secrets": [{"words": words, **odds_of(Budget.of_guarantee(own))} for words, own in secrets.items()],
+        "secrets": [{"words": words, **odds_of(PrivacyLoss.of_guarantee(own))} for words, own in secrets.items()],
         "districts": f"{DISTRICTS:,}",
         "children": f"{CHILDREN / 1e6:.0f} million",
         "start": ETAS.index(1),
@@ -62,7 +62,7 @@ def _title_one(eta: float) -> dict[str, Any]:
     points = [(each, (-curve.accuracy(each) / DISTRICTS) ** 0.5, each == best) for each in epsilons_around(best, SPAN)]
     errors = pl.DataFrame(points, ["epsilon", "error", "is_best"], orient="row")
     return {
-        **odds_of(budget_of(epsilon=best, neighbours="add-remove")),
+        **odds_of(Budget(epsilon=best, neighbours="add-remove").loss()),
         "value": f"${eta * IDENTITY_THEFT:,.0f}",
         "district_error": f"${chosen['rmse']:,.0f}",
         "per_student": f"${chosen['per_student']:.2f}",

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tallyveil.arrays import Histograms
-from tallyveil.attacks.reconstruct import reconstruct
-from tallyveil.estimate.estimators import ESTIMATORS
+from tallyveil.disclosure.attacks.reconstruct import reconstruct
+from tallyveil.disclosure.tables.entries import Reading
+from tallyveil.disclosure.tables.reading import read_published
+from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.planning.simulation import simulate
-from tallyveil.privacy.accounting import Budget
+from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.study.public import PublicStudy, load_study, revised
 from tallyveil.study.settings import MeasureSettings, PrivacySettings
-from tallyveil.study.study import Study, load_study, revised
-from tallyveil.tables.entries import Reading
-from tallyveil.tables.reading import read_published
 from tallyveil.web.odds import odds_of
 
 FOLDER = Path(__file__).with_name("seven-people")
@@ -54,7 +54,7 @@ def puzzle() -> dict[str, Any]:
     }
 
 
-def _people(study: Study, counts: Histograms) -> list[Person]:
+def _people(study: PublicStudy, counts: Histograms) -> list[Person]:
     rows = study.as_frame(counts).drop("block").to_dicts()
     return [
         {name: value for name, value in row.items() if name != "count"} for row in rows for _ in range(row["count"])
@@ -85,7 +85,7 @@ def _clue(people: list[Person], who: int, group: str, statistic: str) -> dict[st
     }
 
 
-def _protected(study: Study, truth: Histograms, epsilon: float) -> dict[str, Any]:
+def _protected(study: PublicStudy, truth: Histograms, epsilon: float) -> dict[str, Any]:
     """The table is made from protected people, so those are the most that any solver could get back."""
     privacy = PrivacySettings(epsilon=Fraction(epsilon))
     measure = {"block": MeasureSettings(share=Fraction(1), tables={"detailed": Fraction(1)})}
@@ -97,7 +97,7 @@ def _protected(study: Study, truth: Histograms, epsilon: float) -> dict[str, Any
         ]
         draws.append({"table": _table(people), "people": marked, "real": sum(each["is_real"] for each in marked)})
     return {
-        **odds_of(Budget.declared(privacy)),
+        **odds_of(PrivacyLoss.declared(privacy)),
         "draws": draws,
         "usually": f"{np.mean([d['real'] for d in draws]):.1f}",
     }

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Histograms, Ints
-from tallyveil.estimate.estimators import ESTIMATORS
-from tallyveil.planning.allocate import allocate
+from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.planning.simulation import simulate
-from tallyveil.privacy.accounting import Budget
+from tallyveil.planning.split import allocate
+from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.records.read import read_records
-from tallyveil.study.study import Study, load_study
+from tallyveil.study.public import PublicStudy, load_study
 from tallyveil.web.odds import odds_of
 
 EPSILONS, DRAWS = [0.25, 0.5, 1, 2, 4, 8], 12
@@ -41,7 +41,7 @@ def town() -> dict[str, Any]:
     }
 
 
-def _study(areas: pl.DataFrame, epsilon: float) -> Study:
+def _study(areas: pl.DataFrame, epsilon: float) -> PublicStudy:
     settings = {
         "areas": {"levels": LEVELS},
         "records": {"count": "count"},
@@ -52,11 +52,11 @@ def _study(areas: pl.DataFrame, epsilon: float) -> Study:
     return load_study(settings, areas)
 
 
-def _every_area(study: Study, leaves: Histograms) -> Ints:
+def _every_area(study: PublicStudy, leaves: Histograms) -> Ints:
     return np.vstack([(study.members(level) @ leaves).toarray() for level in LEVELS])
 
 
-def _shown(study: Study, counts: Ints) -> dict[str, Any]:
+def _shown(study: PublicStudy, counts: Ints) -> dict[str, Any]:
     """Each area's table with its total, and for an area with parts, what their totals come to."""
     tree, totals = study.tree, counts.sum(axis=1)
     parents = (node for depth in range(tree.finest) for node in tree.nodes(depth))
@@ -66,7 +66,7 @@ def _shown(study: Study, counts: Ints) -> dict[str, Any]:
     }
 
 
-def _budget(study: Study, truth: Histograms) -> dict[str, Any]:
+def _budget(study: PublicStudy, truth: Histograms) -> dict[str, Any]:
     tree, true, draws, errors = study.tree, _every_area(study, truth).sum(axis=1), [], []
     for seed in range(DRAWS):
         measurements = NoisyMeasurements(truth, study.schema, allocate(study), simulation_key(seed))
@@ -74,7 +74,7 @@ def _budget(study: Study, truth: Histograms) -> dict[str, Any]:
         released = _every_area(study, simulate(study, truth, ESTIMATORS["topdown"], seed))
         draws.append({"noisy": _shown(study, noisy), "released": _shown(study, released)})
         errors.append(abs(released.sum(axis=1) - true))
-    shown = {**odds_of(Budget.declared(study.settings.privacy)), "draws": draws}
+    shown = {**odds_of(PrivacyLoss.declared(study.settings.privacy)), "draws": draws}
     for depth, level in enumerate(LEVELS):
         error = np.mean(errors, axis=0)[tree.nodes(depth)].mean()
         shown |= {

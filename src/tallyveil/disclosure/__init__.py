@@ -1,0 +1,1 @@
+"""What published tables give away, and the traditional ways to protect them."""

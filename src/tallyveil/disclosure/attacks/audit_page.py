@@ -1,0 +1,258 @@
+"""The report of an audit.
+
+What an audit found, in figures and in words.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tallyveil.arrays import Histograms, entries_of
+from tallyveil.disclosure.attacks.attack_page import (
+    fit_in_words,
+    solving_notes,
+    tables_in_words,
+    variability_exhibit,
+    variability_in_words,
+)
+from tallyveil.disclosure.attacks.contradictions import contradictions
+from tallyveil.disclosure.attacks.proofs import (
+    CONTRADICTED,
+    EXPOSED,
+    UNKNOWN,
+    VARIES,
+    all_solutions,
+    cell_ranges,
+    certain_records,
+    narrowed,
+    without_totals,
+)
+from tallyveil.disclosure.attacks.reconstruct import Reconstruction, reconstruct
+from tallyveil.disclosure.attacks.variability import in_figures, variability
+from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.tables.classes import detail_of
+from tallyveil.disclosure.tables.published import Published
+from tallyveil.report.pages import Exhibit, report_page, table_exhibit
+
+DRAWS, MOST_SHOWN = 3, 100
+SOURCE = "published_in"
+FIGURES = ("figure", "shown", "low", "high", "finding", "sharp", "count")  # the columns that come after the labels
+NO_TOTAL = (
+    "No total was found that bears on {count:,} of the hidden cells. If the table has one, name its label with "
+    "--total. If a total is published elsewhere, audit both tables together."
+)
+MISREAD = (
+    "If a label is a subtotal, name it with --total. If a total is really a category, name it with --not-total. If the "
+    "counts were rounded, give --within."
+)
+NOTICE = "Confidential: worked out from published tables, but it may show what they were meant to hide. Do not publish."
+
+
+@dataclass(frozen=True)
+class SetFindings:
+    """For tables that count the same records."""
+
+    name: str
+    found: Reconstruction
+    missed: int
+    contradictions: list[str]
+    cells: pl.DataFrame
+    certain: pl.DataFrame
+    variability: pl.DataFrame
+    solutions: tuple[list[Histograms], bool] | None  # some, and whether those are all
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def published(self) -> Published:
+        return self.found.equations.published
+
+    def doubting(self, doubts: list[str]) -> SetFindings:
+        """A cell is said to vary only if a total bears on it, and if the tables were surely read as they are meant."""
+        doubts = [*doubts, MISREAD] if self.contradictions and self.published.study.tree.leaves == 1 else doubts
+        varies = (self.cells["finding"] == VARIES).to_numpy()
+        if not varies.any():
+            return replace(self, doubts=tuple(doubts)) if self.contradictions else self
+        is_alone = varies & without_totals(self.published)
+        is_unsure = pl.lit(pl.Series(varies if doubts else is_alone))
+        cells = self.cells.with_columns(
+            finding=pl.when(is_unsure).then(pl.lit(UNKNOWN)).otherwise("finding"), sharp=pl.col("sharp") & ~is_unsure
+        )
+        no_total = [NO_TOTAL.format(count=is_alone.sum())] if is_alone.any() else []
+        return replace(self, cells=cells, doubts=(*doubts, *no_total))
+
+    def listing(self) -> pl.DataFrame | None:
+        if self.solutions is None:
+            return None
+        solutions, equations = self.solutions[0], self.found.equations
+        places, classes, counts = entries_of(*solutions)
+        numbers = pl.Series("solution", np.arange(1, len(solutions) + 1).repeat([each.nnz for each in solutions]))
+        labels = [*equations.describe_places(places), *equations.classes.labels(classes)]
+        return pl.DataFrame([numbers, *labels, pl.Series("count", counts)])
+
+    def in_short(self) -> Iterator[str]:
+        yield from (f"Contradiction: {each[0].lower()}{each[1:]}" for each in self.contradictions)
+        exposed, unknown = count(self.cells, EXPOSED), count(self.cells, UNKNOWN)
+        examined = len(self.cells) - count(self.cells, CONTRADICTED)
+        if unknown and not exposed:
+            yield (
+                f"For {unknown:,} of {examined:,} hidden or inexact cells it is unknown whether they can be worked "
+                "out, which does not mean safe."
+            )
+        elif examined:
+            rest = f" For {unknown:,} it is unknown, which does not mean safe." if unknown else ""
+            yield f"{exposed:,} of {examined:,} hidden or inexact cells can be worked out exactly.{rest}"
+        elif not self.contradictions:
+            yield "No count or sum is hidden or inexact, so there is none to work out."
+        yield from self.doubts
+        if self.doubts or self.found.contradictory.all():
+            return
+        if self.published.cells:
+            yield from self._records_in_words()
+        else:
+            yield (
+                f"The tables have {len(self.published.statistics):,} sums, means or medians and no counts, so they "
+                "prove nothing about how many records there are."
+            )
+
+    def _records_in_words(self) -> Iterator[str]:
+        yield fit_in_words(self.found, self.missed)
+        yield f"{self.certain['count'].sum():,} records are proved to be in every solution."
+        if self.published.study.tree.leaves > 1 or not self.solutions:
+            yield variability_in_words(self.published, self.variability)
+        if self.solutions and (number := len(self.solutions[0])):
+            sets = "1 set of records fits" if number == 1 else f"{number:,} sets of records fit"
+            is_finer = len(self.found.equations.classes) > len(detail_of(self.published))
+            detail = ", in the finer detail of those for larger areas" if is_finer else ""
+            yield f"{'Exactly' if self.solutions[1] else 'At least'} {sets} the tables{detail}."
+
+
+def examine(name: str, published: Published, solutions: int, seconds: float) -> SetFindings:
+    found = reconstruct(published, DRAWS, 0, seconds)
+    clashes = contradictions(found.equations, found.contradictory, seconds)
+    listing = all_solutions(found, solutions, seconds) if solutions else None
+    if listing and listing[1]:
+        found = narrowed(found, listing[0])
+    return SetFindings(
+        name,
+        found,
+        published.missed_by(found.records),
+        clashes,
+        cell_ranges(found.equations.published, found.contradictory, Clock(seconds)),
+        certain_records(found, seconds),
+        variability(found, seconds),
+        listing,
+    )
+
+
+@dataclass(frozen=True)
+class AuditFindings:
+    parts: list[SetFindings]  # one for each group of tables that was audited apart
+    reading: list[str]  # how the tables were read, in words
+    notes: list[str]
+
+    def joined(self, frames: Iterable[pl.DataFrame | None]) -> pl.DataFrame:
+        """One frame from each part. If there are several parts, a first column says which each row is from."""
+        pairs = [(part, frame) for part, frame in zip(self.parts, frames, strict=True) if frame is not None]
+        if len(self.parts) == 1:
+            return pairs[0][1]
+        named = [frame.select(pl.lit(part.name).alias(SOURCE), pl.all()).head(len(frame)) for part, frame in pairs]
+        last = [name for name in named[0].columns if all(name in frame for frame in named) and name in FIGURES]
+        return pl.concat(named, how="diagonal_relaxed").select(pl.exclude(last), *last)
+
+    @property
+    def cells(self) -> pl.DataFrame:
+        return self.joined(part.cells for part in self.parts)
+
+    def in_short(self) -> Iterator[str]:
+        for part in self.parts:
+            if len(self.parts) > 1:
+                yield f"{part.name}:"
+            yield from part.in_short()
+        yield from self.reading
+
+    def figures(self) -> dict[str, Any]:
+        parts, cells = self.parts, self.cells
+        solutions = parts[0].solutions if len(parts) == 1 else None
+        return {
+            "summary": list(self.in_short()),
+            "contradictions": [each for part in parts for each in part.contradictions],
+            "doubts": list(dict.fromkeys(each for part in parts for each in part.doubts)),
+            "cells": sum(part.published.cells for part in parts),
+            "cells_not_reproduced": sum(part.missed for part in parts),
+            "in_doubt": len(cells),
+            **{status: count(cells, status) for status in (EXPOSED, VARIES, UNKNOWN)},
+            "narrowest": worst_first(cells).to_dicts(),
+            "reconstructed": sum(int(part.found.records.sum()) for part in parts),
+            "certain_records": sum(int(part.certain["count"].sum()) for part in parts),
+            "variability": in_figures(self.joined(part.variability for part in parts)),
+            "solutions": solutions and len(solutions[0]),
+            "all_solutions": solutions and solutions[1],
+        }
+
+
+def count(cells: pl.DataFrame, status: str) -> int:
+    return int((cells["finding"] == status).sum())
+
+
+def worst_first(cells: pl.DataFrame) -> pl.DataFrame:
+    rank = pl.col("finding").cast(pl.Enum([EXPOSED, UNKNOWN, VARIES, CONTRADICTED]))
+    return cells.sort(rank, pl.col("high") - pl.col("low"), nulls_last=True, maintain_order=True).head(MOST_SHOWN)
+
+
+def audit_page(findings: AuditFindings) -> str:
+    parts, summary, sections = findings.parts, {}, {}
+    for part in parts:
+        name, where = (part.name, f" in {part.name}") if len(parts) > 1 else ("", "")
+        summary[name] = list(part.in_short())
+        sections[f"What do the hidden cells hold{where}?"] = _ranges(part)
+        sections[f"Which records are certain{where}?"] = [] if part.doubts else _certain(part)
+    notes = [
+        *findings.notes,
+        "A cell that has no row is unknown, not 0, except in a pivot table. Counts and amounts are never negative.",
+        "A hidden cell that can vary may still say too much, if its range is narrow or an attacker knows more.",
+        *dict.fromkeys(note for part in parts for note in solving_notes(part.found)),
+    ]
+    return report_page(
+        "Audit",
+        parts[0].published.study.settings.title or "Published tables",
+        NOTICE,
+        tables_in_words(parts[0].published) if len(parts) == 1 else f"{len(parts)} sets of tables, audited apart.",
+        {**summary, "How the tables were read": findings.reading},
+        sections,
+        notes,
+    )
+
+
+def _ranges(part: SetFindings) -> list[Exhibit]:
+    cells = worst_first(part.cells).drop("table")
+    cells = cells.select(name for name in cells.columns if name in ("low", "high") or cells[name].is_not_null().any())
+    return _first(
+        "The narrowest ranges",
+        "A blank label stands for all values, and a blank high for no limit. A sharp range has solutions at both "
+        f"ends. cells.csv has all {len(part.cells):,}.",
+        cells,
+        cells.columns.index("figure") if len(cells) else 0,
+    )
+
+
+def _certain(part: SetFindings) -> list[Exhibit]:
+    study = part.published.study
+    certain = part.certain if study.tree.leaves > 1 else part.certain.drop(study.codes.name)
+    exhibits = _first(
+        "Records in every solution",
+        f"The rarest come first. certain.csv has all {len(certain):,} kinds.",
+        certain.sort("count", maintain_order=True).head(MOST_SHOWN),
+        certain.width - 1,
+    )
+    return [*exhibits, variability_exhibit(part.published, part.variability)] if part.published.cells else exhibits
+
+
+def _first(title: str, caption: str, table: pl.DataFrame, labels: int) -> list[Exhibit]:
+    return (
+        [table_exhibit(title, caption, table, {name: name for name in table.columns}, labels, exactly=True)]
+        if len(table)
+        else []
+    )

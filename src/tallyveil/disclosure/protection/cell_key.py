@@ -1,0 +1,103 @@
+"""Cell key noise: the same records get the same noise, in every table and every run."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+lazy from scipy.optimize import minimize
+lazy from scipy.special import logsumexp, softmax
+
+from tallyveil.arrays import Floats, Ints, entries_of
+from tallyveil.disclosure.protection.request import Protected, Request, contributions
+from tallyveil.disclosure.tables.published import NO_LIMIT, sums
+from tallyveil.errors import InputError
+from tallyveil.privacy.randomness import Randomness, derived_key
+
+KEYS = 2**31
+
+
+class Keyed(NamedTuple):
+    """The cells of a grid that are not 0."""
+
+    cells: Ints  # in the grid laid flat
+    keys: Ints  # below `KEYS`
+    units: Ints
+
+
+def cell_keys(request: Request) -> tuple[list[Keyed], str]:
+    """For each grid, and then a digest of the record keys.
+
+    A cell's key is the sum of the keys of the units in it. Those come from the secret key and each unit's own
+    identity, so nothing about the study bears on them. A unit's key also follows the number of its rows that lie
+    outside the cell. Otherwise two cells of the same units would share their noise, and differ by an exact count.
+    """
+    study, units, found = request.published.study, request.units(with_identities=True), []
+    identities = units.leaves * study.schema.size + units.cells if units.identities is None else units.identities
+    randomness = Randomness(derived_key(request.key, "record keys"))
+
+    def keys_of(identities: Ints, outside: Ints) -> Ints:
+        return randomness.at(np.column_stack([identities, outside])) % KEYS + KEYS  # never 0
+
+    keys = keys_of(identities, np.zeros_like(identities))
+    for grid in request.published.grids:
+        if units.owners is None:
+            areas, questions, totals = entries_of(sums(study, grid.kind, grid.questions, units.counted(study, keys)))
+            cells = areas * len(grid.questions) + questions
+            found.append(Keyed(cells, totals % KEYS, grid.shown.ravel()[cells].astype(np.int64)))
+        else:
+            cell_of, rows, inside = contributions(study, grid.kind, grid.questions, units, units.owners)
+            cells, at, sizes = np.unique(cell_of, return_inverse=True, return_counts=True)
+            totals = np.zeros_like(cells)
+            np.add.at(totals, at, keys_of(identities[rows], np.bincount(units.owners)[units.owners[rows]] - inside))
+            found.append(Keyed(cells, totals % KEYS, sizes))
+    return found, hashlib.sha256(np.unique(keys[units.counts > 0]).astype("<i8").tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class CellKey:
+    deviation: int = 3
+    variance: float = 2.0
+    barred: int = 0
+
+    def apply(self, request: Request) -> Protected:
+        reach, cells, (keyed, basis) = self.deviation, [], cell_keys(request)
+        thresholds = np.cumsum(self.chances(), axis=1)[:, :-1] * KEYS
+        has_owners = request.units(with_identities=True).owners is not None
+        for grid, (at, keys, units) in zip(request.published.grids, keyed, strict=True):
+            shown, rows = grid.shown.copy(), np.minimum(units, len(thresholds)) - 1
+            noise = sum((keys + 0.5 > column[rows] for column in thresholds.T), np.full(len(at), -reach))
+            # Where the noise takes all of a cell's units away, all their rows go with them.
+            shown.ravel()[at] = np.where(units + noise > 0, shown.ravel()[at] + noise, 0)
+            high = np.where(has_owners & (shown == 0), NO_LIMIT, shown + reach)
+            cells.append((shown, np.maximum(shown - reach, shown > 0), high))
+        rule = f"Each count was moved by up to {reach}, with a variance of at most {self.variance:g}. Zeros were kept."
+        if has_owners:
+            plural = request.published.study.settings.privacy.plural
+            rule += f" A count of the records of up to {reach} {plural} may also have become 0."
+        if self.barred:
+            rule += f" None is shown from 1 to {self.barred}."
+        return Protected(request.showing(cells), rule, {}, basis)
+
+    def chances(self) -> Floats:
+        """As [count - 1, noise + deviation]. The last row serves all larger counts."""
+        return np.array([self._widest(count) for count in range(1, self.deviation + self.barred + 2)])
+
+    def _widest(self, count: int) -> Floats:
+        """The distribution of greatest entropy with mean 0 and no more than the variance: exp(a d - b d^2)."""
+        noise = np.arange(-self.deviation, self.deviation + 1)
+        is_allowed = (count + noise == 0) | (count + noise > self.barred)
+        moments = np.array([noise, self.variance - noise**2])[:, is_allowed]
+
+        def dual(x: Floats) -> tuple[float, Floats]:
+            return float(logsumexp(x @ moments)), moments @ softmax(x @ moments)
+
+        found = minimize(dual, np.zeros(2), jac=True, bounds=[(-200, 200), (0, 200)], tol=1e-14)
+        chances = np.zeros(len(noise))
+        chances[is_allowed] = softmax(found.x @ moments)
+        if abs(chances @ noise) > 1e-5 or chances @ noise**2 > self.variance + 1e-5:
+            raise InputError(
+                f"A count of {count} cannot be moved out of the barred ones without bias. "
+                "Raise the deviation or the variance."
+            )
+        return chances

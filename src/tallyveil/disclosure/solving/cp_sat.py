@@ -1,0 +1,116 @@
+"""Proofs, by CP-SAT. It works in whole numbers throughout, so no tolerance comes into them."""
+
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+lazy from ortools.sat.python import cp_model
+lazy from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
+
+from tallyveil.arrays import Bools, Ints
+from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, System
+
+SMALL = 100  # unknowns, below which the solver's own presolve costs more than it saves
+STRATEGIES = 8
+
+
+class Clock:
+    """The time left for proofs. No one question may take more than a share of the whole."""
+
+    def __init__(self, seconds: float, share: float = 0.25, *, searches: bool = True) -> None:
+        """The local search for other solutions is not timed, but can be left out."""
+        self._end, self._each, self.searches = time.monotonic() + seconds, share * seconds, searches
+
+    def is_running(self) -> bool:
+        return self.allowed > 0
+
+    @property
+    def allowed(self) -> float:
+        return max(0, min(self._each, self._end - time.monotonic()))
+
+
+class Outcome(NamedTuple):
+    values: Ints | None  # a solution, if one was found
+    is_proved: bool  # that it is the best, or that there is none
+    bound: int = UNLIMITED  # no solution has a higher objective
+
+
+class Model:
+    def __init__(self, system: System) -> None:
+        self._model = CpModel()
+        # Means and medians are hard, and several strategies at once are surer than one, even on few cores.
+        self._workers = STRATEGIES if len(system.weighted) > SMALL else 1
+        self._is_unlimited = system.upper >= UNLIMITED
+        self.upper = np.where(self._is_unlimited, _large_enough(system), system.upper)
+        self._unknowns = [self._model.new_int_var(0, limit, "") for limit in self.upper.tolist()]
+        for rows in (system.sums, system.weighted):
+            self._require(rows)
+
+    def is_endless(self, values: Ints) -> bool:
+        """Whether these values come near a limit that only stands in for none."""
+        return bool((2 * values >= self.upper)[self._is_unlimited].any())
+
+    def any(self, clock: Clock, near: Ints | None = None) -> Outcome:
+        if near is not None:
+            self._model.proto.solution_hint.vars.extend(range(len(near)))
+            self._model.proto.solution_hint.values.extend(near.tolist())
+        return self._solve(clock)
+
+    def highest(self, members: Ints, sign: int, clock: Clock) -> Outcome:
+        """Of `sign` times the sum of these unknowns."""
+        self._model.maximize(sign * sum(self._unknowns[at] for at in members))
+        return self._solve(clock)
+
+    def farthest(self, values: Ints, counted: Bools, clock: Clock) -> Outcome:
+        """In L1 distance from `values`, over the counted unknowns."""
+        self._model.maximize(self._distance(values, counted))
+        return self._solve(clock)
+
+    def exclude(self, values: Ints, counted: Bools) -> None:
+        self._model.add(self._distance(values, counted) >= 1)
+
+    def _distance(self, values: Ints, counted: Bools) -> LinearExpr:
+        return LinearExpr.sum([self._gap(at, int(values[at])) for at in np.flatnonzero(counted).tolist()])
+
+    def _gap(self, at: int, value: int) -> LinearExpr | IntVar:
+        """At most |x - value|, and able to reach it. That is x + value - 2 min(x, value)."""
+        unknown, limit = self._unknowns[at], int(self.upper[at])
+        if value <= 0 or value >= limit:
+            return unknown - value if value <= 0 else value - unknown
+        shared, is_above = self._model.new_int_var(0, value, ""), self._model.new_bool_var("")
+        self._model.add(shared >= unknown - (limit - value) * is_above)
+        self._model.add(shared >= value * is_above)
+        return unknown + value - 2 * shared
+
+    def _require(self, rows: Constraints) -> None:
+        first, members, weights = (
+            part.tolist() for part in (rows.matrix.indptr, rows.matrix.indices, rows.matrix.data)
+        )
+        for row, limits in enumerate(zip(rows.low.tolist(), rows.high.tolist(), strict=True)):
+            linear, span = self._model.proto.constraints.add().linear, slice(first[row], first[row + 1])
+            linear.vars.extend(members[span])
+            linear.coeffs.extend(weights[span])
+            linear.domain.extend(limit << 11 if abs(limit) >= UNLIMITED else limit for limit in limits)
+
+    def _solve(self, clock: Clock) -> Outcome:
+        if not (seconds := clock.allowed):
+            return Outcome(None, False)
+        solver = cp_model.CpSolver()
+        settings = solver.parameters
+        settings.num_workers, settings.max_time_in_seconds, settings.catch_sigint_signal = self._workers, seconds, False
+        if len(self.upper) < SMALL:
+            settings.cp_model_presolve, settings.symmetry_level, settings.cp_model_probing_level = False, 0, 0
+        status = solver.solve(self._model)
+        if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+            return Outcome(None, status == cp_model.INFEASIBLE)
+        values = np.array(list(solver.response_proto.solution)[: len(self.upper)], np.int64)
+        return Outcome(values, status == cp_model.OPTIMAL, math.floor(solver.best_objective_bound + 0.5))
+
+
+def _large_enough(system: System) -> int:
+    """Stands in for no limit. Any plain sum can be met below it, and it leaves room for a mean's count and total."""
+    limits = np.concatenate([system.sums.low, system.upper[system.upper < UNLIMITED], [1]])
+    if not len(system.weighted):
+        return int(limits.max()) + 1
+    return min(1000 * max(int(limits.max()), int(np.abs(system.weighted.matrix.data).max(initial=1))), 2**40)

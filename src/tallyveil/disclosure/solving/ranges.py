@@ -1,0 +1,154 @@
+"""Ranges from a far smaller system, in which unknowns are merged.
+
+The least and the most that a sum can be, over all solutions.
+"""
+
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import vstack
+
+from tallyveil.arrays import Bools, Ints, membership
+from tallyveil.cores import in_threads
+from tallyveil.disclosure.solving.cp_sat import Clock, Model
+from tallyveil.disclosure.solving.presolve import Reduced, presolve
+from tallyveil.disclosure.solving.search import BRIEF, start_walk, stretch
+from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, Piece, Pieces, System
+
+MOST_IN_A_PIECE, ROWS_A_TASK = 4000, 16
+
+
+class Ranges(NamedTuple):
+    """For each sum. Every solution lies from `low` to `high`, and solutions were seen at `least` and at `most`."""
+
+    low: Ints
+    high: Ints
+    least: Ints
+    most: Ints
+
+    def joined(self, other: Ranges) -> Ranges:
+        """All that is known from both."""
+        lower, higher = Ranges(*np.minimum(self, other)), Ranges(*np.maximum(self, other))
+        return Ranges(higher.low, lower.high, lower.least, higher.most)
+
+
+def presolved_ranges(
+    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+) -> Ranges:
+    """As `ranges`, all in the numbering of the system that was reduced."""
+    rows, unknowns, ends = reduced.rows, reduced.unknowns, np.tile(reduced.shift, (4, 1))
+    values = (solution - reduced.base)[unknowns]
+    ends[:, rows] += ranges(reduced.system, values, lowest[rows], highest[rows], group_of[unknowns], clock)
+    return Ranges(*np.minimum(ends, UNLIMITED))
+
+
+def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock) -> Ranges:
+    """Close the gap at the lower end of the sums marked `lowest`, and at the upper end of those marked `highest`.
+
+    Where a piece is too large to solve, only the unknowns in the same groups as the sum's are looked at.
+    """
+    sums, wanted = system.sums.matrix @ solution, lowest | highest
+    found = Ranges(system.sums.low.copy(), np.minimum(system.sums.high, system.most), sums, sums.copy())
+    if clock.searches and not len(system.weighted):
+        found.most[found.high >= UNLIMITED] = UNLIMITED
+        walk = start_walk(system, solution.copy(), solution.astype(float), BRIEF)
+        stretch(walk, lowest, highest, found.least, found.most)
+    prover = _Prover(system, Pieces(system, wanted), found, lowest, highest, group_of, clock)
+    prover.close(found.least == found.most)  # whether a sum can vary at all matters most
+    prover.close(wanted)
+    return found
+
+
+class _Prover:
+    def __init__(
+        self, system: System, pieces: Pieces, found: Ranges, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+    ) -> None:
+        self._system, self._pieces, self._found, self._clock = system, pieces, found, clock
+        self._ends, self._group_of, self._lock = {-1: lowest, 1: highest}, group_of, Lock()
+
+    def close(self, among: Bools) -> None:
+        is_open = among & (self._is_open(-1, slice(None)) | self._is_open(1, slice(None)))
+        tasks = []
+        for piece in self._pieces.each(self._pieces.of_row[is_open], self._clock.is_running):
+            rows = np.flatnonzero(is_open[piece.rows])
+            tasks += [(piece, rows[at : at + ROWS_A_TASK]) for at in range(0, len(rows), ROWS_A_TASK)]
+        in_threads(lambda task: self._prove(*task), tasks)
+
+    def _is_open(self, sign: int, rows: int | slice) -> Bools:
+        found = self._found
+        gap = found.least[rows] - found.low[rows] if sign < 0 else found.high[rows] - found.most[rows]
+        return np.asarray(self._ends[sign][rows] & (gap > 0))
+
+    def _prove(self, piece: Piece, rows: Ints) -> None:
+        if not self._clock.is_running():
+            return
+        whole, matrix = len(piece.unknowns) <= MOST_IN_A_PIECE or len(piece.system.weighted), piece.system.sums.matrix
+        model = Model(piece.system) if whole else None
+        for row in rows:
+            members, number = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]], piece.rows[row]
+            if model:
+                self._push(model, members.astype(np.int64), number, piece)
+            elif self._found.least[number] == self._found.most[number] and self._clock.is_running():
+                groups = self._group_of[piece.unknowns]
+                if len(near := np.flatnonzero(np.isin(groups, groups[members]))) <= MOST_IN_A_PIECE:
+                    self._push(Model(piece.system.loosened(near)), np.searchsorted(near, members), number, None)
+
+    def _push(self, model: Model, members: Ints, number: int, piece: Piece | None) -> None:
+        """With no `piece` the model is a loosened one, whose solutions need not be real."""
+        found = self._found
+        for sign in filter(lambda sign: self._is_open(sign, number), (-1, 1)):
+            outcome = model.highest(members, sign, self._clock)
+            if outcome.values is None:
+                continue
+            is_endless = model.is_endless(outcome.values)
+            with self._lock:
+                if piece:
+                    sums = piece.system.sums.matrix @ outcome.values
+                    found.least[piece.rows] = np.minimum(found.least[piece.rows], sums)
+                    found.most[piece.rows] = np.maximum(found.most[piece.rows], sums)
+                if sign < 0:
+                    found.low[number] = max(found.low[number], -outcome.bound)
+                elif not is_endless or found.high[number] < UNLIMITED:
+                    found.high[number] = min(found.high[number], outcome.bound)
+
+
+class Merging(NamedTuple):
+    """Two labels for each unknown. Those with the same `merged` become one.
+
+    Any merged solution that keeps the sum over each `margin` must be one of the whole system too.
+    """
+
+    merged: Ints
+    margin: Ints
+
+
+def merged_ranges(
+    system: System, solution: Ints, merging: Merging, wanted: Bools, group_of: Ints, clock: Clock
+) -> Ranges:
+    """Of a system whose unknowns have no limits of their own. Only sums of whole merged unknowns are narrowed."""
+    _, first, merged = np.unique(merging.merged, return_index=True, return_inverse=True)
+    margin = np.unique(merging.margin[first], return_inverse=True)[1]
+    into, sums = membership(merged, len(first)), system.sums.matrix @ solution
+    has_any = (system.sums.matrix @ into).astype(bool)
+    is_kept = has_any @ np.bincount(merged) == np.diff(system.sums.matrix.indptr)
+    kept, margins = system.sums.over(first).take(is_kept), membership(margin, int(margin.max()) + 1).T.tocsr()
+    matrix, values = vstack([kept.matrix, margins], format="csr", dtype=np.int8), np.asarray(solution @ into)
+    is_margin = np.arange(matrix.shape[0]) >= len(kept)
+
+    def within(low: Ints, high: Ints) -> System:
+        rows = Constraints(matrix, np.r_[kept.low, low], np.r_[kept.high, high])
+        return System.plain(rows, np.full(len(first), UNLIMITED))
+
+    held, asked = np.asarray(margins @ values), np.r_[wanted[is_kept], np.zeros(margins.shape[0], bool)]
+    free = presolve(within(0 * held, 0 * held + UNLIMITED))
+    own = presolved_ranges(free, values, asked, asked, group_of[first], clock)
+    # Where a margin may move, what was seen need not fit the sums that were left out. So look again with it held.
+    pieces, is_loose = Pieces(free.system, (asked | is_margin)[free.rows]), np.zeros_like(asked)
+    is_loose[free.rows] = np.isin(pieces.of_row, pieces.of_row[is_margin[free.rows]])
+    if (again := asked & is_loose).any():
+        sure = presolved_ranges(presolve(within(held, held)), values, again, again, group_of[first], clock)
+        own.least[again], own.most[again] = sure.least[again], sure.most[again]
+    ends = np.array([system.sums.low, system.sums.high, sums, sums])
+    ends[:, wanted & is_kept] = np.array(own)[:, asked]
+    return Ranges(*ends)

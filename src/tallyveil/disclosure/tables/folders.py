@@ -1,0 +1,48 @@
+"""The folders that `protect` and `import sf1` write: tables, and beside them what their columns mean."""
+
+from dataclasses import replace
+
+from tallyveil.disclosure.tables.entries import Reading
+from tallyveil.disclosure.tables.published import Published
+from tallyveil.disclosure.tables.reading import read_published
+from tallyveil.errors import InputError
+from tallyveil.files.layout import LAYOUT
+from tallyveil.files.reader import TableSource, read_headings
+from tallyveil.releases.stored import protection_of, tables_file
+from tallyveil.study.public import PublicStudy, load_study, revised
+
+
+def is_tables(source: TableSource) -> bool:
+    """Whether it holds published tables, and not counts for the finest areas."""
+    return tables_file(source) is not None or {"LEVEL", "AREA", "COUNT"} <= set(
+        read_headings(source, ["level", "area", "count"], "counts")
+    )
+
+
+def in_declared_order(study: PublicStudy) -> PublicStudy:
+    """Without the regrouping, which only a release needs and which reorders the leaves."""
+    return revised(study, regroup={}, measure={}) if study.settings.regroup else study
+
+
+def read_tables_of(study: PublicStudy, source: TableSource) -> Published:
+    """Tables of this study's records. Their leaves are in the declared order."""
+    study, file = in_declared_order(study), tables_file(source)
+    if file is None:
+        return read_published(source, study, Reading())
+    protection_of(file)
+    layout = load_study(file.with_name(LAYOUT))
+    if list(layout.settings.attributes.items()) != list(study.settings.attributes.items()) or not layout.codes.equals(
+        study.codes
+    ):
+        raise InputError(f"{file} has other attributes or areas than the study. `audit` reads tables without a study.")
+    return read_published(file, layout, Reading())
+
+
+def with_every_row(study: PublicStudy) -> PublicStudy:
+    """A cap on each person's rows serves the noise's guarantee, and the traditional methods have none."""
+    records, privacy = study.settings.records, study.settings.privacy
+    uncapped = {
+        "records": records.model_copy(update={"identifier": None}),
+        "privacy": privacy.model_copy(update={"max_rows": None}),
+    }
+    return replace(study, settings=study.settings.model_copy(update=uncapped))

@@ -1,0 +1,1 @@
+"""Reading users' tables, writing ours, and publishing files and folders durably."""

@@ -1,0 +1,224 @@
+"""A declared value for each record, as a bounded whole number of steps.
+
+Arithmetic on one record's values.
+
+The text is parsed with Python's grammar, and never run: only the forms below mean anything. Nothing here can fail on
+a record. What is undefined is "not a number", and spreads to all that depends on it.
+"""
+
+import ast
+import math
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fractions import Fraction
+from functools import cache, partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.errors import InputError, suggestion
+from tallyveil.study.schema import Schema
+from tallyveil.study.settings import FormulaSettings
+from tallyveil.study.validation import require_among
+
+MOST_STEPS = 10**8  # so that a sum over 10^10 people fits in 64 bits
+FINEST_GRID = Fraction(1, 10**30)
+USUAL_DIGITS = 6  # of the larger limit, below its first
+
+
+type Values = Any  # a number, or an array with one for each record
+type Expression = Callable[[Callable[[str], Values]], Values]  # given a way to look names up
+MOST_PARTS = 250
+
+
+def _finite(values: Values) -> Values:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _truth(holds: Callable[..., Values]) -> Callable[..., Values]:
+    """1 or 0, unless an operand is undefined."""
+    return lambda *operands: np.where(np.isnan(sum(operands)), np.nan, holds(*operands))
+
+
+def _choose(condition: Values, then: Values, otherwise: Values) -> Values:
+    return np.where(np.isnan(condition), np.nan, np.where(condition != 0, then, otherwise))
+
+
+def _schedule(base: Values, *steps: Values) -> Values:
+    """Each rate applies to the part of the base from its threshold to the next."""
+    edges = pairwise([*steps[::2], np.inf])
+    return sum(
+        rate * np.maximum(np.minimum(base, to) - start, 0) for (start, to), rate in zip(edges, steps[1::2], strict=True)
+    )
+
+
+OPERATORS: dict[type, Callable[..., Values]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: lambda a, b: _finite(np.divide(a, b)),
+    ast.Pow: lambda a, b: _finite(np.power(a, b) + 0 * (a + b)),  # NumPy takes anything to the power 0 as 1
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: _truth(np.logical_not),
+    ast.And: lambda a, b: _choose(a, _truth(np.not_equal)(b, 0), 0.0),
+    ast.Or: lambda a, b: _choose(a, 1.0, _truth(np.not_equal)(b, 0)),
+    ast.Eq: _truth(np.equal),
+    ast.NotEq: _truth(np.not_equal),
+    ast.Lt: _truth(np.less),
+    ast.LtE: _truth(np.less_equal),
+    ast.Gt: _truth(np.greater),
+    ast.GtE: _truth(np.greater_equal),
+}
+# What each does, and how many arguments it takes.
+FUNCTIONS: dict[str, tuple[Callable[..., Values], range]] = {
+    "min": (lambda *values: reduce(np.minimum, values), range(2, MOST_PARTS)),
+    "max": (lambda *values: reduce(np.maximum, values), range(2, MOST_PARTS)),
+    "abs": (np.abs, range(1, 2)),
+    "floor": (np.floor, range(1, 2)),
+    "sqrt": (np.sqrt, range(1, 2)),
+    "log": (lambda value: _finite(np.log(value)), range(1, 2)),
+    "exp": (lambda value: _finite(np.exp(value)), range(1, 2)),
+    "missing": (lambda value: np.isnan(value) * 1.0, range(1, 2)),
+    "schedule": (_schedule, range(3, MOST_PARTS, 2)),
+}
+
+
+def _chained(operators: Sequence[ast.cmpop], *values: Values) -> Values:
+    links = (OPERATORS[type(each)](*pair) for each, pair in zip(operators, pairwise(values), strict=True))
+    return reduce(OPERATORS[ast.And], links)
+
+
+class Parser:
+    """`numbers` are looked up as their values, and `categories` as positions among their labels."""
+
+    def __init__(self, numbers: Collection[str], categories: Mapping[str, Sequence[str | int]]) -> None:
+        self._numbers, self._categories = numbers, categories
+
+    def parse(self, text: str) -> Expression:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(f"(\n{text}\n)", mode="eval").body  # in brackets, it may span lines
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise InputError(f"the formula cannot be read: {getattr(error, 'msg', 'it is too deep')}.") from None
+        if sum(isinstance(part, ast.expr) for part in ast.walk(tree)) > MOST_PARTS:
+            raise InputError(f"a formula can have up to {MOST_PARTS} parts.")
+        return self._part(tree)
+
+    def _part(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Constant(int() | float() as number) if abs(number) <= 1e300:
+                return lambda _: np.float64(number)
+            case ast.Name(name):
+                return self._name(name)
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return self._applied(OPERATORS[type(operator)], [left, right])
+            case ast.UnaryOp(operator, operand) if type(operator) in OPERATORS:
+                return self._applied(OPERATORS[type(operator)], [operand])
+            case ast.BoolOp(operator, operands):
+                return self._applied(lambda *values: reduce(OPERATORS[type(operator)], values), operands)
+            case ast.IfExp(condition, then, otherwise):
+                return self._applied(_choose, [condition, then, otherwise])
+            case ast.Compare(left, [operator], [right]):
+                return self._comparison(node, left, operator, right)
+            case ast.Compare(left, operators, others) if all(type(each) in OPERATORS for each in operators):
+                return self._applied(partial(_chained, operators), [left, *others])
+            case ast.Call(ast.Name(name), arguments, []):
+                if name not in FUNCTIONS:
+                    raise InputError(f'"{name}" is not a function.{suggestion(name, FUNCTIONS)}')
+                function, takes = FUNCTIONS[name]
+                if len(arguments) not in takes:
+                    raise InputError(f"{name} cannot take {len(arguments)} values.")
+                return self._applied(function, arguments)
+        raise InputError(f"a formula cannot hold {ast.unparse(node)}.")
+
+    def _applied(self, function: Callable[..., Values], operands: Sequence[ast.expr]) -> Expression:
+        parts = [self._part(operand) for operand in operands]
+        return lambda look_up: function(*(part(look_up) for part in parts))
+
+    def _name(self, name: str) -> Expression:
+        if name in self._numbers:
+            return lambda look_up: look_up(name)
+        if name not in self._categories:
+            known = suggestion(name, [*self._numbers, *self._categories])
+            raise InputError(f'"{name}" is not a number, a parameter, an attribute or a recode.{known}')
+        labels = self._categories[name]
+        if not all(isinstance(label, int) for label in labels):
+            raise InputError(f'{name} is not a number. Compare it, as in {name} == "{labels[0]}".')
+        return _by_label(name, labels)
+
+    def _comparison(self, whole: ast.expr, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Expression:
+        match left, operator, right:
+            case ast.Name(name), ast.Eq() | ast.NotEq(), ast.Constant(str()) if name in self._categories:
+                return self._among(name, [right], wanted=isinstance(operator, ast.Eq))
+            case (ast.Name(name), ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items)) if (
+                name in self._categories
+            ):
+                return self._among(name, items, wanted=isinstance(operator, ast.In))
+        if type(operator) not in OPERATORS:
+            raise InputError(f"a formula cannot hold {ast.unparse(whole)}.")
+        return self._applied(OPERATORS[type(operator)], [left, right])
+
+    def _among(self, name: str, items: Sequence[ast.expr], *, wanted: bool) -> Expression:
+        labels = list(map(str, self._categories[name]))
+        listed = {str(item.value) if isinstance(item, ast.Constant) else ast.unparse(item) for item in items}
+        for stray in sorted(listed - set(labels)):
+            raise InputError(f'"{stray}" is not a value of {name}.{suggestion(stray, labels)}')
+        return _by_label(name, [(label in listed) == wanted for label in labels])
+
+
+def _by_label(name: str, values: Sequence[object]) -> Expression:
+    table = np.array(values, float)
+    return lambda look_up: table[look_up(name)]
+
+
+class Formula:
+    def __init__(self, name: str, settings: FormulaSettings, schema: Schema, numbers: list[str]) -> None:
+        self.name, self.settings, self._schema = name, settings, schema
+        categories = {variable.name: variable.labels for variable in schema.attributes + schema.recodes}
+        for taken in sorted(settings.parameters.keys() & {*numbers, *categories}):
+            raise InputError(f'"{taken}" cannot be a parameter, as it is a column or a recode.')
+        self._expression = Parser([*numbers, *settings.parameters], categories).parse(settings.value)
+        low, high = Fraction(str(settings.low)), Fraction(str(settings.high))
+        largest = max(abs(low), abs(high), FINEST_GRID)
+        usual = Fraction(10) ** (math.floor(math.log10(largest)) - USUAL_DIGITS)
+        self.grid = usual if settings.grid is None else settings.grid
+        if self.grid < max(largest / MOST_STEPS, FINEST_GRID):
+            raise InputError(f"the grid is too fine. Low and high must be within {MOST_STEPS:,} steps of 0.")
+        self.low, self.high = math.ceil(low / self.grid), math.floor(high / self.grid)
+        if self.low >= self.high:
+            raise InputError("there must be at least one step of the grid from low to high.")
+
+    def parameters(self, given: Mapping[str, float]) -> dict[str, float]:
+        """Every parameter's value, with the defaults filled in."""
+        declared = self.settings.parameters
+        for name, value in given.items():
+            require_among(name, list(declared), f"a parameter of {self.name}")
+            if not declared[name].low <= value <= declared[name].high:
+                raise InputError(
+                    f"{name} is {value:g}, and must be from {declared[name].low:g} to {declared[name].high:g}."
+                )
+        return {name: float(given.get(name, own.default)) for name, own in declared.items()}
+
+    def values(self, cells: Ints, numbers: Mapping[str, Floats], parameters: Mapping[str, float]) -> Floats:
+        """Before rounding and clipping, with the default for whatever is undefined."""
+
+        @cache
+        def look_up(name: str) -> Values:
+            if name in parameters:
+                return np.float64(parameters[name])
+            if name in numbers:
+                return numbers[name]
+            variable, shape = self._schema.variable(name), self._schema.detailed.shape
+            return variable.label_of_value[cells // math.prod(shape[variable.axis + 1 :]) % shape[variable.axis]]
+
+        with np.errstate(all="ignore"):
+            values = np.broadcast_to(self._expression(look_up), cells.shape)
+        return np.where(np.isfinite(values), values, self.settings.default)
+
+    def steps(self, values: Floats) -> Ints:
+        """Rounded to the grid, and then clipped, so that the bounds hold whatever the floats did."""
+        with np.errstate(over="ignore", under="ignore"):
+            return np.asarray(np.clip(np.rint(values / float(self.grid)), self.low, self.high), np.int64)

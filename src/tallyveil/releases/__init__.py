@@ -1,0 +1,1 @@
+"""Running, storing and reading a release. Start at `run.py`."""

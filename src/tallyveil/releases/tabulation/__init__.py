@@ -1,0 +1,1 @@
+"""Tables, rates and districts from a finished release. They cost no privacy."""

@@ -1,0 +1,1 @@
+"""Drafts of new studies, from a list of areas and a codebook."""

@@ -1,0 +1,204 @@
+"""From a codebook's entry to an attribute of a draft.
+
+A public codebook: each attribute's values, as a table or as a JSON data dictionary.
+"""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from tallyveil.errors import InputError, refuse_any
+from tallyveil.files.damage import is_error
+from tallyveil.files.reader import TableSource, read_headings, read_table
+from tallyveil.files.sheet import Sheet
+from tallyveil.files.text import read_text
+from tallyveil.study.schema import bin_labels, canonical
+from tallyveil.study.settings import MISSING, NO_WEIGHTS, WEIGHT
+
+SPAN = r"(-?\d+)\s*(?:to|\.\.)\s*(-?\d+)"
+WHOLE = r"0|-?[1-9]\d{0,17}"
+NUMBER = r"[-+]?\d{1,15}(\.\d+)?"
+HEADINGS = {
+    "attribute": ["attribute", "variable"],
+    "value": ["value", "code"],
+    "label": ["label", "value label", "description", "meaning"],
+}
+MOST_NUMBERS, UNKNOWN = 1000, "unknown"
+RANGE = r"(-?\d+)\s*(?:to|\.\.|-|\u2013)\s*(\d+)"
+
+
+@dataclass
+class CodebookEntry:
+    """An attribute's codes with their labels, and any range of numbers beside them."""
+
+    labels: dict[str, str | int] = field(default_factory=dict)
+    span: tuple[float, float] | None = None
+
+    def add(self, code: str, label: str | None = None) -> None:
+        self.labels[canonical(code)] = canonical(" ".join(label.split())) if label and label.strip() else as_value(code)
+
+
+def as_value(code: str) -> str | int:
+    return int(code) if re.fullmatch(WHOLE, code) else canonical(code)
+
+
+def read_codebook(source: TableSource) -> dict[str, CodebookEntry]:
+    if isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".json":
+        return _from_json(Path(source))
+    headings = read_headings(
+        source, [name for names in HEADINGS.values() for name in names], "codebook", as_written=True
+    )
+    plain = {heading.casefold().replace("_", " "): heading for heading in headings}
+    found = {
+        column: next((plain[name] for name in names if name in plain), column) for column, names in HEADINGS.items()
+    }
+    columns = ["attribute", "value", *["label"] * (found["label"] in headings)]
+    sheet, entries = read_table(source, [found[column] for column in columns], "codebook"), dict[str, CodebookEntry]()
+    frame = sheet.frame.rename({found[column]: column for column in columns})
+    sheet = replace(sheet, frame=frame.with_columns(pl.col("attribute").forward_fill()))  # it may be named only once
+    sheet.filled("attribute")
+    sheet = sheet.with_columns([sheet.spelled_one_way("attribute", what="attribute")])
+    _refuse_damage(sheet)
+
+    text = pl.col("value").str
+    bands = Counter(sheet.frame.filter(text.contains(r"\d"), ~text.contains(f"^{NUMBER}$"))["attribute"])
+
+    def note(attribute: str, value: str, label: str | None = None) -> None:
+        entry = entries.setdefault(attribute, CodebookEntry())
+        is_alone = bands[attribute] == 1 and not re.search(MISSING, label or "")  # beside others, it is a band's name
+        if (span := re.fullmatch(SPAN, value)) and is_alone:
+            entry.span = int(span[1]), int(span[2])
+        elif (code := canonical(re.sub(r"^(\d+)\.0$", r"\1", value))) in entry.labels:
+            raise InputError(f'{attribute} has the value "{value}" already.')
+        else:
+            entry.add(code, label)
+
+    sheet.each_row(columns, note)
+    if not entries:
+        raise InputError(f"{sheet.name} lists no attributes.")
+    return entries
+
+
+def _refuse_damage(sheet: Sheet) -> None:
+    """A spreadsheet's error that has a label is a code that the records use. Without one, it is an accident."""
+    if "label" in sheet.frame:
+        sheet.refuse_errors("label")
+        sheet = sheet.filter(pl.col("label").is_null() | ~is_error(sheet.frame["value"]))
+    sheet.filled("value")
+    for name in sheet.frame["attribute"].unique(maintain_order=True):
+        own = sheet.filter(pl.col("attribute") == name)
+        for column in own.frame.columns[1:]:
+            own.refuse_dates_among_bands(column)
+
+
+def _from_json(path: Path) -> dict[str, CodebookEntry]:
+    """As NIST publishes with its excerpts of the American Community Survey."""
+    entries = {}
+    try:
+        for name, about in json.loads(read_text(path)).items():
+            values, entries[name] = dict(about.get("values", {})), CodebookEntry()
+            if {"min", "max"} <= values.keys():
+                entries[name].span = float(values.pop("min")), float(values.pop("max"))
+            for code, label in values.items():
+                entries[name].add(code, str(label))
+    except InputError:
+        raise
+    except ValueError, AttributeError, TypeError:
+        raise InputError(
+            f'{path.name} is not JSON of the form {{"sex": {{"values": {{"1": "male"}}}}, '
+            '"age": {"values": {"min": 0, "max": 99}}}.'
+        ) from None
+    return entries
+
+
+class Drafted(NamedTuple):
+    values: Any
+    column: dict[str, Any]
+    doubts: list[str]  # for the user to settle
+
+
+def drafted(
+    name: str, entry: CodebookEntry, edges: Sequence[float] | None, *, has_blanks: bool, is_public: bool
+) -> Drafted:
+    span, labels, doubts, most = entry.span, entry.labels, list[str](), None
+    is_short = not span or (span[0] % 1 == span[1] % 1 == 0 and span[1] - span[0] < MOST_NUMBERS)
+    refuse_any(
+        {
+            f"{name} looks like a weight. {NO_WEIGHTS}, and choose --attributes.": re.search(WEIGHT, name)
+            and not edges
+            and not is_short,
+            f"{name} has too many numbers to list. Bin it with --edges, or choose --attributes.": not edges
+            and not is_short,
+            f"{name} has no values in the codebook. Choose --attributes.": not (span or labels or edges),
+        }
+    )
+    if edges:
+        labels, ends, doubts = _left_by_bins(entry, edges)
+        if ends and not is_public:
+            doubts.append(f"The numbers in the records run from {min(ends):g} to {max(ends):g}. Is any of them a code?")
+        most = max(ends) if ends and is_public and max(ends) >= edges[-1] else None
+    numbers = [] if edges or not span else list(range(int(span[0]), int(span[1]) + 1))
+    ordered = {**{str(number): number for number in numbers}, **labels}
+    if numbers:
+        ordered = dict(
+            sorted(ordered.items(), key=lambda item: (0, int(item[0])) if re.fullmatch(WHOLE, item[0]) else (1, 0))
+        )
+    values = list(dict.fromkeys([*bin_labels(edges or ()), *ordered.values()]))
+    other = next((value for value in values if str(value).casefold() == UNKNOWN), UNKNOWN) if has_blanks else None
+    if other is not None and other not in values:
+        values.append(other)
+    codes = {code: label for code, label in labels.items() if edges or code != str(label)}
+    column = {"edges": list(edges or ()), "most": most, "codes": codes, "other": other}
+    listed = {"from": numbers[0], "to": numbers[-1]} if values == numbers and not labels else values
+    return Drafted(listed, {key: own for key, own in column.items() if own not in (None, [], {})}, doubts)
+
+
+def _left_by_bins(entry: CodebookEntry, edges: Sequence[float]) -> tuple[dict[str, str | int], list[float], list[str]]:
+    """The codes that need a rule, the numbers that go into the bins by themselves, and what was a guess.
+
+    A number with a label may be an amount, as "99 or more" is, or a code. One with neighbours is binned.
+    """
+    labels, ends, doubts = _without_ranges(entry, edges)
+    numbers = {code: float(code) for code in labels if re.fullmatch(NUMBER, code)}
+    amounts = {code: own for code, own in numbers.items() if not re.search(MISSING, str(labels[code]))}
+    low, high, listed = min(ends, default=math.inf), max(ends, default=-math.inf), set(amounts.values())
+    for code, number in list(amounts.items()):
+        is_near = low - 1 <= number <= high + 1 or (not ends and {number - 1, number + 1} & listed)
+        if str(labels[code]) not in (code, code.lstrip("0") or "0") or (ends and not is_near and number > high):
+            if number < edges[0] or not is_near:
+                del amounts[code]
+            fate = "is binned as a number" if code in amounts else "is kept out of the bins, by the codes below"
+            doubts.append(f"{code}, {labels[code]!r}, {fate}.")
+    return {code: label for code, label in labels.items() if code not in amounts}, [*ends, *amounts.values()], doubts
+
+
+def _without_ranges(
+    entry: CodebookEntry, edges: Sequence[float]
+) -> tuple[dict[str, str | int], list[float], list[str]]:
+    """A range is of amounts, or else of codes for a missing one. A code such as "90+" goes to its bin."""
+    labels, ends, doubts, bins = dict[str, str | int](), list(entry.span or ()), list[str](), bin_labels(edges)
+    for code, label in entry.labels.items():
+        span, end = re.fullmatch(RANGE, code), re.fullmatch(r"(<|under )?\s*(\d+)(\+| (?:or|and) (?:more|over))?", code)
+        if re.search(MISSING, str(label)) and re.search(r"\d", str(label)) and re.search(r"\d", code):
+            doubts.append(f"{code}, {label!r}, is taken to mean that the number is missing.")
+        if span and not re.search(MISSING, str(label)):
+            ends += [int(span[1]), int(span[2])]
+        elif span and int(span[2]) - int(span[1]) < MOST_NUMBERS:
+            labels |= dict.fromkeys(map(str, range(int(span[1]), int(span[2]) + 1)), label)
+        elif end and end[3] and int(end[2]) >= edges[-1]:
+            labels[code] = bins[-1]
+        elif end and end[1] and edges[0] <= 0 and int(end[2]) <= [*edges, math.inf][1]:
+            labels[code] = bins[0]
+        else:
+            labels[code] = label
+            if re.search(r"\d", code) and not re.fullmatch(NUMBER, code):
+                doubts.append(f"{code!r} is kept out of the bins, by the codes below.")
+    return labels, ends, doubts

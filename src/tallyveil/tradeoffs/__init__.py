@@ -1,0 +1,1 @@
+"""Simulated releases, scored for accuracy and risk, and the choice of epsilon. Start at `experiment.py`."""
