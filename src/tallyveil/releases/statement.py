@@ -78,7 +78,7 @@ def make_statement(
     """`counts` are the released ones."""
     study, allocation = inputs.study, inputs.allocation
     tree, settings, units = study.tree, study.settings, study.settings.privacy.units
-    return {  # type: ignore[typeddict-item]  # mypy wants the optional keys spelled out beside **
+    return {
         "format": RELEASE_FORMAT,
         "title": settings.title,
         "date": datetime.now(UTC).date().isoformat(),
@@ -90,7 +90,7 @@ def make_statement(
         "stored_measurements": isinstance(inputs.source, StoredMeasurements),
         "unit": {"one": settings.privacy.unit, "many": units},
         "max_rows": settings.privacy.max_rows,
-        **describe_budget(study, allocation),
+        **describe_budget(study, allocation),  # type: ignore[typeddict-item]  # mypy wants every optional key here
         "accuracy": [
             {"area": goal.area, "table": goal.table.name, **own.as_stated()}
             for goal, own in accuracy_of(study, published_goals(study)).items()
