@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -58,7 +59,7 @@ def audit(
         print(f"The report, which is confidential:\n{figures['report']}")
 
 
-def _row(cell: dict[str, object]) -> list[str]:
+def _row(cell: Mapping[str, Any]) -> list[str]:
     others = {"table", "figure", "shown", "low", "high", "finding", "sharp"}
     words = [f"{name} {value}" for name, value in cell.items() if name not in others and value is not None]
     ends = ("" if cell[end] is None else f"{cell[end]:,}" for end in ("low", "high"))

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -200,7 +201,7 @@ def _group(text: str) -> tuple[str, float, float, float]:
         raise InputError(f'The group "{text}" must be a name and three numbers, such as patients:5000:200:1.') from None
 
 
-def _print_decision(result: dict[str, Any]) -> None:
+def _print_decision(result: Mapping[str, Any]) -> None:
     error = f", with a standard error of {error:.2g}" if (error := result["optimum_standard_error"]) else ""
     print(
         f"The best epsilon is {result['optimum']:.4g}{error}."

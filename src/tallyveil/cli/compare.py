@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -68,6 +69,6 @@ def compare(
     print(f"The report{'' if stand_in else ', which is confidential'}:\n{result.report}")
 
 
-def _row(run: dict[str, Any]) -> list[str]:
+def _row(run: Mapping[str, Any]) -> list[str]:
     figures = ("" if run[name] is None else f"{run[name]:.1f}" for name in COLUMNS)
     return [run["method"], f"{run['epsilon']:g}" if run["epsilon"] else "", *figures]

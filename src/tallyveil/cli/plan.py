@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,7 +36,7 @@ def plan(
         print(f"Wrote {out}")
 
 
-def _expected(row: dict[str, Any]) -> list[str]:
+def _expected(row: Mapping[str, Any]) -> list[str]:
     targets = {"error": row["target"], "detectable": row["detectable_target"]}
     return [
         f"{row['area']}: {row['table']}",

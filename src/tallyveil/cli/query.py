@@ -1,5 +1,5 @@
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -71,7 +71,7 @@ def query(
         print_rows(answer.table, out, as_json=False)
 
 
-def _menu(menu: dict[str, Any]) -> Iterable[str]:
+def _menu(menu: Mapping[str, Any]) -> Iterable[str]:
     yield f"Cap: {guarantee_in_words(menu['cap'])}"
     yield f"Tables: {', '.join(['total', *menu['tables']])}"
     yield f"Areas: {', '.join(['the whole region', *menu['areas']])}"
@@ -81,7 +81,7 @@ def _menu(menu: dict[str, Any]) -> Iterable[str]:
             yield f"  {parameter}: {its['default']:g}, or from {its['low']:g} to {its['high']:g}"
 
 
-def _summary(about: dict[str, Any]) -> Iterable[str]:
+def _summary(about: Mapping[str, Any]) -> Iterable[str]:
     size = f" or less, for a group of {about['people']:,}" if about["people"] else ""
     yield f"The {about['question']} has a standard error of {figure(about['standard_error'])}{size}."
     if about.get("is_stored"):

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -127,7 +128,7 @@ def estimate(
     _print(result, lines, as_json)
 
 
-def _print(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
+def _print(result: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
