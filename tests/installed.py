@@ -7,7 +7,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-
 from conftest import running
 
 ROOT = Path(__file__).parents[1]

@@ -1,12 +1,11 @@
 """Validating a study and its files."""
 
 from os import PathLike
-from typing import Any
 
 import numpy as np
 
 from tallyveil.files.reader import TableSource
-from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.privacy.accounting import Guarantee, PrivacyLoss
 from tallyveil.privacy.dataset import NEEDS_A_NAME, DataSet
 from tallyveil.privacy.ledger import Account, Accountant
 from tallyveil.queries.menu import Menu
@@ -19,6 +18,18 @@ from tallyveil.study.public import StudySource, load_study, records_of
 SUSPICIOUSLY_MANY = 200  # finest areas, none of them empty
 
 
+class CheckReport(Guarantee):
+    """It counts the true records, so it is for the data's keeper and not for publication."""
+
+    title: str | None
+    areas: dict[str, int]
+    cells: int
+    people: int | None
+    earlier_releases: int
+    earlier_queries: int
+    notes: list[str]
+
+
 def check(
     study: StudySource,
     *,
@@ -26,10 +37,19 @@ def check(
     records: TableSource | None = None,
     link: str | PathLike[str] | None = None,
     ledger: str | PathLike[str] | None = None,
-) -> dict[str, Any]:
-    """Make every check that `release` makes, and spend nothing. Bad input raises `InputError`.
+) -> CheckReport:
+    """Make every check that `release` makes, and spend nothing.
 
-    The result counts the true records, so it is for the data's keeper and not for publication.
+    Args:
+        study: A `Study`, its settings as a dictionary, or its path.
+        areas: With `records`, `link` and `ledger`, as for `release`.
+
+    Raises:
+        InputError: The input is faulty. The message says where.
+
+    Examples:
+        >>> tv.check(tv.Study.example())["people"]
+        600
     """
     records = records_of(study, records)
     inputs = read_inputs(load_study(study, areas), records, link)
@@ -46,7 +66,7 @@ def check(
         "title": loaded.settings.title,
         "areas": {level: len(tree.nodes(tree.levels.index(level))) for level in loaded.settings.areas.levels},
         "cells": loaded.schema.size,
-        "people": read and int(read.truth.sum()),
+        "people": int(read.truth.sum()) if read else None,
         **PrivacyLoss.declared(loaded.settings.privacy).guarantee(),
         "earlier_releases": account.releases,
         "earlier_queries": len(account.charges) - account.releases,
@@ -60,7 +80,7 @@ def check(
 
 
 def _refusals_to_spend(dataset: DataSet, ledger: Accountant) -> list[str]:
-    """They are notes, since a simulation needs no ledger."""
+    """Why the ledger would refuse a release. These are notes and not errors, since a simulation needs no ledger."""
     causes = [NEEDS_A_NAME if dataset.name is None else "", ledger.near_copy(dataset)]
     return [f"A real release will be refused. {cause}" for cause in causes if cause]
 

@@ -7,9 +7,10 @@ import pytest
 from scipy import stats
 
 from tallyveil.privacy.bulk import BulkSampler
+from tallyveil.privacy.certified import cumulative_bounds, exp_bounds
 from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import Randomness, simulation_key
-from tallyveil.privacy.sampler import MASK, Sampler, cumulative_bounds, exp_bounds
+from tallyveil.privacy.sampler import MASK, Sampler
 
 mpmath.mp.prec = 600
 ONES = 2**64 - 1

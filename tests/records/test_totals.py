@@ -9,7 +9,7 @@ import pytest
 import tallyveil
 from tallyveil import InputError
 from tallyveil.records.read import read_records
-from tallyveil.releases.tabulation.rates import read_numerator
+from tallyveil.releases.tabulation.numerators import read_numerator
 from tallyveil.study.public import load_study
 from tallyveil.synthetic.blocks import given_blocks
 from tallyveil.tradeoffs.economics.funding import read_districts

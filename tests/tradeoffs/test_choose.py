@@ -162,7 +162,7 @@ def test_a_simulation_on_real_districts_agrees_with_the_formula(reference_data):
     assert funding(**files, year=2014, formula="fixed-pot", runs=20)["epsilon"] == pytest.approx(
         result["epsilon"], rel=0.03
     )
-    with pytest.raises(InputError, match="Choose one with --year"):
+    with pytest.raises(InputError, match="Choose one with `year=`"):
         funding(**files)
 
 

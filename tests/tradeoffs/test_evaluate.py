@@ -201,7 +201,7 @@ def test_guernseys_real_microdata_errs_as_published(reference_data, tmp_path):
         ({"simulate": ["best"]}, "not a method to simulate"),
         ({"sweep": [1, 0]}, "each from 1e-6"),
         ({"sweep": True, "area": "street"}, "not a level or an overlay"),
-        ({"sweep": True, "out": None}, "Say with -o"),
+        ({"sweep": True, "out": None}, "Say with `out=`"),
     ],
 )
 def test_bad_options_are_refused(example, options, cause):

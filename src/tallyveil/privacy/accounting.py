@@ -1,4 +1,4 @@
-"""Budgets: the noise that they buy, how they add up, and what they guarantee."""
+"""Budgets and sensitivities: the noise that they call for, how losses compose, and what they guarantee."""
 
 import math
 from collections import defaultdict
@@ -48,8 +48,8 @@ class PrivacyLoss:
     amount: Fraction
     neighbours: Literal["replace", "add-remove"]
     delta: Fraction = DEFAULT_DELTA  # at which a rho is reported as an epsilon
-    max_rows: int | None = None  # of one person's. With none, each row is protected by itself
-    protects: PrivacyUnit | None = None  # it is unknown for a survey, and for entries made in ledger format 3
+    max_rows: int | None = None  # the most rows of one unit. With None, each row is protected by itself
+    protects: PrivacyUnit | None = None  # unknown for a survey, and for entries made in ledger format 3
 
     @classmethod
     def declared(cls, privacy: PrivacySettings) -> PrivacyLoss:
@@ -66,7 +66,7 @@ class PrivacyLoss:
 
     @classmethod
     def cap_of(cls, settings: Settings) -> PrivacyLoss | None:
-        """On all that a study with a menu of queries may spend. It is written as the study's own budget is."""
+        """The most that a study with a menu of queries may spend in all, in the same terms as its own budget."""
         if not settings.queries:
             return None
         privacy, cap = settings.privacy, settings.queries.cap
@@ -88,7 +88,7 @@ class PrivacyLoss:
 
     @property
     def unit_in_words(self) -> str:
-        """It is public, so it does not name the identifier's column."""
+        """The unit of privacy. These words are published, so they do not name the identifier's column."""
         name = self.protects.name if self.protects else "unit"
         if self.max_rows:
             return f"all of one {name}'s records"
@@ -96,28 +96,31 @@ class PrivacyLoss:
 
     @property
     def power(self) -> int:
-        """A shift of the answers costs its size to this power."""
+        """The norm in which sensitivity is measured: L1 for pure DP, and L2 for zCDP."""
         return 1 if self.unit == "epsilon" else 2
 
     @property
-    def cells_moved(self) -> int:
+    def table_sensitivity(self) -> int:
+        """Adding a record moves one cell of a table by 1, and replacing one moves two. So it is L1, and L2 squared."""
         return 2 if self.neighbours == "replace" else 1
+
+    cells_moved = table_sensitivity
 
     @property
     def cost_of_a_cell(self) -> float:
-        """What the noise on one table makes it cost to move one of its cells by 1."""
+        """The privacy loss, under the noise for one table, of moving one cell by 1."""
         return float(self.noise().exponent(1))
 
     @property
     def nothing(self) -> PrivacyLoss:
-        """Composing with this converts to its unit and neighbours, where that can be done."""
+        """A loss of 0. Composing with it converts to this definition and these neighbours, where that is possible."""
         return self.part(Fraction(0))
 
     def part(self, share: Fraction) -> PrivacyLoss:
         return replace(self, amount=self.amount * share)
 
     def left_after(self, total: PrivacyLoss) -> Fraction:
-        """Negative if the total is more, or is in another unit or of other neighbours."""
+        """What remains of this limit. It is negative if the total is larger, or cannot be compared with it."""
         return self.amount - total.amount if self._is_like(total) else Fraction(-1)
 
     def _is_like(self, other: PrivacyLoss) -> bool:
@@ -135,33 +138,31 @@ class PrivacyLoss:
         return f"{self.unit} {float(self.amount):.10g} ({self.neighbours} neighbours)"
 
     def noise(self) -> Noise:
-        """The noise for each cell of one table, over areas that do not overlap.
+        """The noise for each cell of one table, over areas that do not overlap."""
+        return self.calibrate(self.table_sensitivity)
 
-        Adding a record moves one cell by 1, and replacing a record moves two. Moving a cell costs
-        1 / scale in pure DP, and 1 / (2 sigma^2) in zCDP (Canonne, Kamath and Steinke, arXiv 2004.00010).
+    def calibrate(self, sensitivity: int) -> Noise:
+        """The noise for whole-number answers with this sensitivity to one row: in L1, or for zCDP in L2 squared.
+
+        The geometric mechanism costs sensitivity / scale (Ghosh, Roughgarden and Sundararajan, arXiv 0811.2841), and
+        the discrete Gaussian sensitivity / (2 sigma^2) (Canonne, Kamath and Steinke, arXiv 2004.00010). By the triangle
+        inequality, one unit's k rows move the answers at most k times as far, in either norm.
         """
-        return self.calibrate(self.cells_moved)
-
-    def calibrate(self, shift: int) -> Noise:
-        """For whole-number answers whose changes by one row, each to the `power`, sum to at most `shift`.
-
-        A person's k rows move them at most k times as far, in L1 and in L2.
-        """
-        shift *= (self.max_rows or 1) ** self.power
+        sensitivity *= (self.max_rows or 1) ** self.power
         if self.unit == "epsilon":
-            return Noise.geometric(shift / self.amount)
-        return Noise.gaussian(shift / (2 * self.amount))
+            return Noise.geometric(sensitivity / self.amount)
+        return Noise.gaussian(sensitivity / (2 * self.amount))
 
     def noise_for_sums(self, low: int, high: int, groups: int) -> Noise:
-        """For sums over disjoint groups of a whole number from `low` to `high`. A record may be in no group.
+        """The noise for sums, over disjoint groups, of a whole number from `low` to `high`. A record may be in none.
 
         A record that comes or goes moves one sum by its value. One that is replaced may also move one sum by the
         difference of two values, or leave one group and join another.
         """
-        shift = max(abs(low), abs(high)) ** self.power
+        sensitivity = max(abs(low), abs(high)) ** self.power
         if self.neighbours == "replace":
-            shift = max((high - low) ** self.power, shift * min(groups, 2))
-        return self.calibrate(shift)
+            sensitivity = max((high - low) ** self.power, sensitivity * min(groups, 2))
+        return self.calibrate(sensitivity)
 
     def guarantee_with_unit(self) -> dict[str, Any]:
         return {**self.guarantee(), "protects": self.unit_in_words}
@@ -230,9 +231,9 @@ class Budget:
 def compose(budgets: Sequence[PrivacyLoss], times: Sequence[int] | None = None) -> PrivacyLoss:
     """What several releases of one data set guarantee together, reported at the last one's delta.
 
-    Each counts once, or so many `times`.
-    A replacement is a removal and an addition, which doubles an epsilon and quadruples a rho.
-    Pure epsilon-DP implies (epsilon^2 / 2)-zCDP. Neither conversion holds the other way.
+    Each counts once, or so many `times`. A replacement is a removal and an addition, which doubles an epsilon and
+    quadruples a rho. Pure epsilon-DP implies (epsilon^2 / 2)-zCDP (Bun and Steinke, arXiv 1605.02065). Neither
+    conversion holds the other way.
     """
     if not _have_one_unit(budgets):
         units = dict.fromkeys(
@@ -262,7 +263,9 @@ def compose(budgets: Sequence[PrivacyLoss], times: Sequence[int] | None = None) 
 
 def totals_by_unit(budgets: Sequence[PrivacyLoss]) -> list[PrivacyLoss]:
     """One total for each unit of privacy, since budgets for different units are never added."""
-    if budgets and _have_one_unit(budgets) and not budgets[0].max_rows:  # a row is a row, even with no unit on record
+    if (
+        budgets and _have_one_unit(budgets) and not budgets[0].max_rows
+    ):  # rows compose, whether or not a unit is recorded
         return [compose(budgets)]
     groups = defaultdict(list)
     for budget in budgets:
@@ -271,13 +274,13 @@ def totals_by_unit(budgets: Sequence[PrivacyLoss]) -> list[PrivacyLoss]:
 
 
 def _have_one_unit(budgets: Sequence[PrivacyLoss]) -> bool:
-    """Where a unit is unknown, only an equal cap on the rows suggests that it is the same."""
+    """Whether the budgets protect the same unit. Where one is unknown, the caps on the rows must be equal."""
     units, caps = {budget.protects for budget in budgets}, {budget.max_rows for budget in budgets}
     return len(units - {None}) <= 1 and len(caps if None in units else {cap is None for cap in caps}) <= 1
 
 
 def epsilon_for(rho: Fraction, delta: Fraction) -> float:
-    """The tight conversion of rho-zCDP to (epsilon, delta)-DP (arXiv 2004.00010).
+    """The tight conversion of rho-zCDP to (epsilon, delta)-DP (Canonne, Kamath and Steinke, arXiv 2004.00010).
 
     epsilon = min over a > 1 of  a rho + ln(1 - 1/a) + (ln(1/delta) - ln a) / (a - 1).
     Every a gives a true bound. The least is where rho (a - 1)^2 = ln(1/delta) - ln a.

@@ -43,15 +43,15 @@ class Allocation:
         return replace(self, tree=self.tree.part(leaves), profile_of_node=profiles)
 
     def noises(self) -> list[list[Noise | None]]:
-        """As [profile][table], with None where nothing is measured."""
+        """The noise for each [profile][table], with None where nothing is measured."""
         return [[self.budget.part(share).noise() if share else None for share in row] for row in self.profiles]
 
     def shares_at(self, depth: int) -> dict[Table, Fraction]:
-        """A level's own shares, which are its profile until an only child passes its shares on."""
+        """The shares of a level's tables, before any only child passes its shares to its parent."""
         return {table: share for table, share in zip(self.tables, self.profiles[depth], strict=True) if share}
 
     def path_sums(self, depths: range) -> set[Fraction]:
-        """The distinct sums of shares along all paths through these levels. Like paths are summed once."""
+        """The distinct sums of shares along all paths through these levels. Equal paths are summed once."""
         sums, path = [Fraction(0)], None
         for depth in depths:
             nodes = self.tree.nodes(depth)

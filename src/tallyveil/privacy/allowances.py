@@ -1,17 +1,8 @@
-"""Analysts' tokens and allowances under one cap, and the answers that they have paid for.
-
-Which stored answers belong to a study's records.
-
-Whether an answer is stored is public, so it must not follow the records. Answers belong to an *edition*, which only
-public settings define, and a repeat gets the stored answer even after the records were corrected.
-"""
+"""Analysts' tokens and allowances under one cap, and the answers that they have paid for."""
 
 import hashlib
-import json
-import logging
 import math
 import secrets
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,51 +12,19 @@ from typing import Any, NamedTuple
 from tallyveil.errors import InputError, suggestion
 from tallyveil.privacy.accounting import MixedUnitsError, PrivacyLoss, compose
 from tallyveil.privacy.database import Entries, transaction
-from tallyveil.privacy.dataset import DataSet, is_close
+from tallyveil.privacy.dataset import DataSet
+from tallyveil.privacy.editions import open_edition
 from tallyveil.privacy.ledger import Accountant, Charge, approvals_in, charge_then_key
 
-NEW_EDITION = 'To have questions answered anew, at their full cost, set a new edition under [records], such as "2".'
-CURATOR = ""  # who asks with the records in hand, and is held by the cap alone
-
-
-def open_edition(entries: Entries, meaning: str, records: str, *, is_first: bool) -> str:
-    """The id that the edition's answers are stored under. Only a curator may call this.
-
-    `meaning` is a digest of the settings that define it, and `records` one of the records. `is_first` says that the
-    study names no edition.
-    """
-    answered = [unit for (unit,) in entries.rows("charges", "privacy_unit", "analyst IS NOT NULL")]
-    known = entries.rows("editions", "id, records, sketch", "meaning = ?", meaning)
-    if known and answered:
-        edition, their_records, sketch = known[-1]
-        if their_records != records:
-            if entries.dataset.sketch and not is_close(entries.dataset.sketch, json.loads(sketch)):
-                raise InputError(f"This data set's stored answers are of quite other records. {NEW_EDITION}")
-            logging.getLogger(__name__).warning(
-                "Confidential note: the records have changed since the first query, and a repeated question gets the "
-                "answer that was stored. %s",
-                NEW_EDITION,
-            )
-        return str(edition)
-    edition = known[-1][0] if known else uuid.uuid4().hex
-    if is_first and None in answered:  # ledger format 3 stored answers under the records' digest, and no unit
-        if not entries.are_records_known:
-            raise InputError(
-                "The records have changed since an earlier tallyveil stored this data set's answers. To keep those "
-                f"free to repeat, ask one of them again with the records as they were. {NEW_EDITION}"
-            )
-        edition = records
-    if not known or known[-1][1] != records:
-        entries.add("editions", meaning=meaning, id=edition, records=records, sketch=json.dumps(entries.dataset.sketch))
-    return str(edition)
+CURATOR = ""  # The curator holds the records and has no allowance, so only the cap limits them.
 
 
 class BudgetError(InputError):
-    """Too little is left."""
+    """A query would spend more than its analyst or its data set has left."""
 
 
 class Allowance(NamedTuple):
-    token_digest: str | None  # none once it is revoked
+    token_digest: str | None  # None once the token is revoked
     budget: PrivacyLoss
 
 
@@ -75,7 +34,7 @@ class Allowances:
 
     ledger: Accountant
     dataset: DataSet
-    cap: PrivacyLoss  # on all that the data set spends, releases too
+    cap: PrivacyLoss  # on all that the data set spends, including releases
 
     def open(self, meaning: str, records: str, *, is_first: bool) -> str:
         """Make every check that reads the records, before any question. See `open_edition` for the rest."""
@@ -156,7 +115,7 @@ class Allowances:
                 raise BudgetError(f"{why} No budget was spent.")
 
     def _standing(self, entries: Entries, analyst: str) -> dict[str, Any]:
-        """In the cap's unit. `left` is under the tightest limit."""
+        """What an analyst has spent and has left, in the cap's terms. `left` is under the tightest limit."""
         left, spent = 0.0, None  # if the budgets protect different units
         with suppress(MixedUnitsError):
             spent = float(entries.spent(self.cap.nothing, analyst=analyst).amount)
@@ -180,7 +139,7 @@ class Allowances:
 
 
 def _allowances(entries: Entries) -> dict[str, Allowance]:
-    """The latest for each analyst."""
+    """Each analyst's latest allowance."""
     rows = entries.read("allowances", "analyst, token_digest")
     return {analyst: Allowance(digest, budget) for analyst, digest, budget, _ in rows}
 

@@ -55,17 +55,20 @@ FORMATS = (
 LEDGER_FORMAT = len(FORMATS)
 BUDGET = "unit, amount, neighbours, delta, max_rows, privacy_unit, identifier"
 TABLES = ("charges", "approvals", "allowances", "marks", "sketches", "distinctions", "editions", "protections")
-NAME = "name:"  # how a mark begins that is a name and not a digest
+NAME = "name:"  # how a fingerprint begins that is a name and not a digest
 
 _one_at_a_time = threading.Lock()  # threads that wait on SQLite's own lock sleep, and take unfair turns
 
 
 class LedgerError(InputError):
-    """The file cannot be used. The message is for its keeper."""
+    """The ledger's file cannot be used. The message is for the curator, and not for analysts."""
 
 
 class Entries:
-    """One data set's, under any of its *marks*: its name and its digests. Table and column names come from the code."""
+    """One data set's rows, found by any of its fingerprints: its name and its digests. The file calls those marks.
+
+    Only the code supplies the names of tables and columns, and every value is a bound parameter.
+    """
 
     def __init__(self, database: sqlite3.Connection, dataset: DataSet) -> None:
         self.database, self.dataset = database, dataset
@@ -83,7 +86,7 @@ class Entries:
         return self.database.execute(query, (*self._ids, *values)).fetchall()
 
     def read(self, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
-        """These columns, then the budget and the time, oldest first."""
+        """Each row as these columns, its budget and its time, oldest first."""
         width = columns.count(",") + 1
         for row in self.rows(table, f"{columns}, {BUDGET}, time"):
             yield *row[:width], _budget(*row[width:-1]), row[-1]
@@ -144,37 +147,39 @@ class Entries:
             f"These records are {'' if min(others) in unproven else 'nearly '}those of the data set {name} in the "
             f"ledger, and what is published about the same people adds up. If they are the same people, set "
             f"dataset = {name} under [records]. If they are not, add {name} to the list distinct_from there. A survey "
-            "takes those as --dataset and --distinct-from."
+            "takes those as `dataset=` and `distinct_from=`."
         )
 
     def _name_of(self, dataset: str) -> str:
-        marks = self._where("marks", "mark", "dataset", [dataset])
-        return min((mark.removeprefix(NAME) for mark in marks if mark.startswith(NAME)), default="")
+        fingerprints = self._where("marks", "mark", "dataset", [dataset])
+        return min((each.removeprefix(NAME) for each in fingerprints if each.startswith(NAME)), default="")
 
     def _named(self, names: Iterable[str]) -> set[str]:
-        """A data set that has no name goes by its id."""
-        marks = [_mark_of(name) for name in names]
-        ids = [mark.removeprefix(NAME) for mark in marks]
-        return self._where("marks", "dataset", "mark", marks) | self._where("marks", "dataset", "dataset", ids)
+        """The ids of the data sets with these names. One that has no name goes by its id."""
+        fingerprints = [_fingerprint_of(name) for name in names]
+        ids = [each.removeprefix(NAME) for each in fingerprints]
+        return self._where("marks", "dataset", "mark", fingerprints) | self._where("marks", "dataset", "dataset", ids)
 
     def _where(self, table: str, wanted: str, column: str, values: Collection[str]) -> set[str]:
         query = f"SELECT {wanted} FROM {table} WHERE {_among(column, values)}"
         return {found for (found,) in self.database.execute(query, [*values])}
 
     def _joined(self) -> str:
-        """The data set's id. Its marks may show several known data sets to be one."""
+        """The data set's id. Its fingerprints may show several known data sets to be one."""
         own, *others = sorted(self._ids) or [uuid.uuid4().hex]
         for table, column in (*((table, "dataset") for table in TABLES), ("distinctions", "other")):
             self.database.executemany(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", [(own, o) for o in others])
-        marks = [*self.dataset.digests, _mark_of(self.dataset.name)] if self.dataset.name else self.dataset.digests
-        self.database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(mark, own) for mark in marks])
+        fingerprints = (
+            [*self.dataset.digests, _fingerprint_of(self.dataset.name)] if self.dataset.name else self.dataset.digests
+        )
+        self.database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", [(each, own) for each in fingerprints])
         self._ids = {own}
         return own
 
 
 @contextmanager
 def transaction(path: Path, dataset: DataSet) -> Iterator[Entries]:
-    """Nobody else reads or writes during the block. All of its changes are on the disk afterwards, or none."""
+    """Lock the ledger for the block. Afterwards either all of its changes are on the disk, or none is."""
     try:
         with _one_at_a_time:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -209,7 +214,7 @@ def _among(column: str, values: Collection[str]) -> str:
     return f"{column} IN ({','.join('?' * len(values))})"
 
 
-def _mark_of(name: str) -> str:
+def _fingerprint_of(name: str) -> str:
     return NAME + " ".join(name.casefold().split())
 
 

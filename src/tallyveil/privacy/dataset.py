@@ -1,6 +1,4 @@
-"""What the ledger is told about a data set, in order to know it again.
-
-Telling nearly the same records from other records of the same kind.
+"""How the ledger recognises a data set: by its name, by digests of its records, or by a sketch of its histogram.
 
 Two years of a register have much the same histogram, so likeness alone shows nothing. But they differ by chance, as
 two Poisson draws do, and an edited copy differs by far less. A sketch folds the histogram into a few buckets, whose
@@ -42,13 +40,13 @@ COINCIDENCE = 0.001
 
 
 def is_close(one: Sketch, other: Sketch) -> bool:
-    """Whether nothing in two sketches of one study shows other records. Very small tables show little."""
+    """Whether two sketches of one study could be of the same records. Very small tables rule out little."""
     level = next(iter(one))
     return all(_chance_of_being_so_close(*pair) <= 1 for pair in _shared_views(one[level], other.get(level, {}))[1])
 
 
 def is_near_copy(one: Sketch, other: Sketch) -> bool:
-    """By the files' columns, or by the finest level of one name. Levels may have been renamed, if none is shared."""
+    """Compare the files' columns, and the finest level that both have. If they share none, try every pair."""
     ours, theirs = ([level for level in sketch if level != COLUMNS] for sketch in (one, other))
     levels = [(level, level) for level in ours if level in theirs][:1] or list(product(ours, theirs))
     return any(_are_near(one.get(own, {}), other.get(its, {})) for own, its in (*levels, (COLUMNS, COLUMNS)))
@@ -64,7 +62,7 @@ def _are_near(ours: Views, theirs: Views) -> bool:
 
 
 def _shared_views(ours: Views, theirs: Views) -> tuple[str, list[tuple[Floats, Floats]]]:
-    """Those of the most detailed kind that both have."""
+    """The views of the most detailed kind that both sketches have."""
     for kind in (JOINT, SINGLE, TOTALS, COLUMN):
         if names := [name for name in ours if name in theirs and name.startswith(kind)]:
             return kind, [(np.array(ours[name], float), np.array(theirs[name], float)) for name in names]
@@ -72,7 +70,7 @@ def _shared_views(ours: Views, theirs: Views) -> tuple[str, list[tuple[Floats, F
 
 
 def _chance_of_being_so_close(one: Floats, other: Floats) -> float:
-    """Roughly, for independent draws. It is infinite if too many rows differ for one to be a copy of the other."""
+    """A rough chance that independent draws are this close, or infinity if too many rows differ for a copy."""
     both = one + other
     one, both = one[both > 0], both[both > 0]
     if len(both) < 2:  # a mere number of rows shows nothing, unless it is far off
@@ -80,18 +78,18 @@ def _chance_of_being_so_close(one: Floats, other: Floats) -> float:
     kept, chances = len(both) - max(1, len(both) // 4), [math.inf]
     # Given its sum, a bucket is split binomially: evenly, or in proportion if rows were dropped throughout.
     for share in (0.5, float(np.clip(one.sum() / both.sum(), 0.45, 0.55))):
-        gaps, spreads = np.abs(one - share * both), np.sqrt(both * share * (1 - share))
-        closest = np.argsort(gaps / spreads)[:kept]
-        if np.mean((gaps / spreads)[closest] ** 2) <= TRIMMED_MEAN * MOST_UNSHARED:
-            each = 2 * ndtr((gaps + 0.5) / spreads)[closest] - 1
-            chances.append(math.comb(len(both), kept) * float(each.prod()))  # which suits a few large buckets
-            chances.append(float(bdtrc(kept - 1, len(both), OFTEN_CLOSE)))  # and this, many small ones
+        residuals, deviations = np.abs(one - share * both), np.sqrt(both * share * (1 - share))
+        closest = np.argsort(residuals / deviations)[:kept]
+        if np.mean((residuals / deviations)[closest] ** 2) <= TRIMMED_MEAN * MOST_UNSHARED:
+            each = 2 * ndtr((residuals + 0.5) / deviations)[closest] - 1
+            chances.append(math.comb(len(both), kept) * float(each.prod()))  # tight for a few large buckets
+            chances.append(float(bdtrc(kept - 1, len(both), OFTEN_CLOSE)))  # tight for many small ones
     return min(chances)
 
 
 @dataclass(frozen=True)
 class DataSet:
-    """It is the data set of this name, and any that has one of these digests of its records.
+    """It matches the ledger's data set of this name, and any that has one of these digests of its records.
 
     Records that are only nearly those of another data set are refused. So a change of one person can make the ledger
     refuse the curator, but cannot put a release or a question in another account, which the public would see.

@@ -27,7 +27,7 @@ class Charge:
 
 @dataclass(frozen=True)
 class Approval:
-    """Of a total budget for a data set. The latest one holds."""
+    """A board's approval of a total budget for a data set. The latest one holds."""
 
     by: str
     note: str
@@ -52,7 +52,7 @@ class Account(NamedTuple):
 
     @property
     def total(self) -> PrivacyLoss | None:
-        """None if there are no charges, or they protect different units."""
+        """The composed loss, or None if there are no charges or they protect different units."""
         return totals[0] if len(totals := self.totals) == 1 else None
 
     def as_stated(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Account(NamedTuple):
 
 
 class Accountant:
-    """A data set is known by its name and its records, so renaming, copying or editing a study resets nothing."""
+    """Keeps the ledger. It knows a data set by its name and its records, so editing a study resets nothing."""
 
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
         self.path = Path(path or os.environ.get("TALLYVEIL_LEDGER") or user_data_path("tallyveil") / "ledger.sqlite")
@@ -75,9 +75,8 @@ class Accountant:
         if not self.path.exists():
             return Account([], [])
         with transaction(self.path, dataset) as entries:
-            if (
-                entries.are_records_known and not entries.near_copy()
-            ):  # a data set from ledger format 3 has no sketch yet
+            # A data set from ledger format 3 has no sketch yet.
+            if entries.are_records_known and not entries.near_copy():
                 entries.keep_sketch()
             return _account(entries)
 

@@ -1,4 +1,4 @@
-"""Randomized response: each answer is made deniable before anyone sees it."""
+"""Randomized response (Warner, 1965): each answer is made deniable before anyone sees it."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class RandomizedResponse:
 
     @classmethod
     def at(cls, epsilon: float, harmless: Fraction) -> RandomizedResponse:
-        """Rounded toward more privacy."""
+        """The design with this epsilon, rounded toward more privacy."""
         odds = math.expm1(epsilon) * min(harmless, 1 - harmless)
         return cls(Fraction(math.floor(GRID * odds / (1 + odds) * (1 - SAFETY)), GRID), harmless)
 
@@ -48,12 +48,12 @@ class RandomizedResponse:
         return float((rate_of_yes - self.chance_of_yes(0)) / self.truth)
 
     def variance(self, share: float, people: int) -> float:
-        """Of the estimate, from sampling and from the randomizing together."""
+        """The variance of the estimate, from sampling and from the randomizing together."""
         yes = self.chance_of_yes(share)
         return float(yes * (1 - yes) / (people * self.truth**2))
 
     def interval(self, yes: int, people: int, confidence: float) -> tuple[float, float]:
-        """Clopper and Pearson's, for the true share. It can reach outside 0 to 1."""
+        """The Clopper-Pearson interval for the true share. It can reach outside 0 to 1."""
         tail = (1 - confidence) / 2
         low = betaincinv(yes, people - yes + 1, tail) if yes else 0
         high = betaincinv(yes + 1, people - yes, 1 - tail) if yes < people else 1
@@ -76,7 +76,7 @@ def secret_order(people: int, key: bytes) -> Ints:
 
 
 def _tosses(randomness: Randomness, people: int, query: int, chance: Fraction) -> Bools:
-    """Exactly at this chance: a word is used only if it lies below a whole multiple of the denominator."""
+    """Exact Bernoulli draws, by rejection: a word is used only if it is below a multiple of the denominator."""
     result, is_open = np.zeros(people, bool), np.ones(people, bool)
     limit = (2**63 - 1) // chance.denominator * chance.denominator
     for index in count():

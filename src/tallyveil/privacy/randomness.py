@@ -32,7 +32,7 @@ def simulation_key(seed: int) -> bytes:
 
 
 def derived_key(key: bytes, purpose: str) -> bytes:
-    """Independent of the key for any other purpose."""
+    """A key for one purpose, which is independent of the key for any other (HMAC-SHA-256)."""
     return hmac.digest(key, purpose.encode(), "sha256")
 
 
@@ -53,7 +53,7 @@ class Randomness:
         return words[:-2].reshape(len(indices), len(queries), 2 * pairs)
 
     def at(self, addresses: Ints) -> Ints:
-        """64 random bits for each pair of words. For a key that measures nothing, since it could repeat an address."""
+        """64 random bits for each pair of words. These addresses may repeat those of `words`, so use another key."""
         return np.frombuffer(self._cipher.encryptor().update(addresses.astype("<i8").tobytes()), "<i8")[::2]
 
     def stream(self, node: int, query: int) -> Iterator[int]:

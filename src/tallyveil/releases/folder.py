@@ -1,68 +1,23 @@
-"""The output folder: one release at a time, a key that outlives a crash, and publication in one step.
+"""A release's output folder: its lock, its scratch space, and the key that outlives a crash."""
 
-The results of finished tasks, kept so that a release that is cut short goes on from where it was.
-"""
-
-import hashlib
 import json
 import shutil
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
-import numpy as np
 from filelock import FileLock, Timeout
-from scipy.sparse import csr_array
 
 from tallyveil.errors import InputError
-from tallyveil.estimate.sweep import Estimate
 from tallyveil.files.layout import NOTES, PRIVATE, PUBLIC, SIMULATION
 from tallyveil.files.publishing import DRAFTS, STAGING, replacing
 from tallyveil.files.writer import write_table
 from tallyveil.records.read import Records
 
-# What reading a damaged archive can raise. Its checksums catch damage that leaves it readable.
-DAMAGED = (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, zlib.error, TokenError)
 LOCK, FROZEN, LOG = "lock", "frozen.json", "run.json"
 SCRATCH, CHECKPOINTS, DROPPED = "scratch", "checkpoints", "dropped.csv"
-
-
-class Checkpoints:
-    def __init__(self, folder: Path, run: str) -> None:
-        """`run` is all that the results depend on. Those of any other run are thrown away."""
-        self._folder = folder / hashlib.sha256(run.encode()).hexdigest()[:32]
-        if not self._folder.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            self._folder.mkdir(parents=True)
-
-    def __contains__(self, number: int) -> bool:
-        """A damaged result counts as missing, and is worked out again from the same noise."""
-        try:
-            with ZipFile(self._path(number)) as archive:
-                if archive.testzip():
-                    return False
-            self.load(number)
-        except DAMAGED:
-            return False
-        return True
-
-    def save(self, number: int, estimate: Estimate) -> None:
-        counts = estimate.counts
-        with replacing(self._path(number), private=True) as file:
-            np.savez(file, counts.data, counts.indices, counts.indptr, counts.shape, estimate.fallbacks)
-
-    def load(self, number: int) -> Estimate:
-        with self._path(number).open("rb") as file, np.load(file) as arrays:
-            data, indices, indptr, shape, fallbacks = arrays.values()
-        return Estimate(csr_array((data, indices, indptr), tuple(shape)), int(fallbacks))
-
-    def _path(self, number: int) -> Path:
-        return self._folder / f"{number}.npz"
 
 
 @dataclass(frozen=True)
@@ -164,7 +119,7 @@ class Folder:
             write_table(records.dropped, self.private / DROPPED, confidential=True)
 
     def destroy_key(self) -> None:
-        """The key goes last: while it is there, the same command comes back to finish this."""
+        """Delete the key last, because while it exists the same command can come back and finish cleaning up."""
         for name in (SCRATCH, CHECKPOINTS):
             shutil.rmtree(self.private / name, ignore_errors=True)
         for path in (*self.private.glob(DRAFTS), self.private / FROZEN):

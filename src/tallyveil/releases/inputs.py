@@ -53,7 +53,7 @@ def read_inputs(
     link: str | PathLike[str] | None = None,
     scratch: Path | None = None,
 ) -> Inputs:
-    """What is too large for memory goes in `scratch`, if there is one."""
+    """Read and check the study's inputs. What is too large for memory goes in `scratch`, if there is one."""
     require_confirmed(study.document, study.settings)
     with study.document.at("privacy"):
         PrivacyLoss.declared(study.settings.privacy)
@@ -67,7 +67,7 @@ def read_inputs(
 
 
 def require_small_families(inputs: Inputs) -> None:
-    """An area's parts are estimated together, in dense arrays over the cells that it has anyone in."""
+    """Refuse a family that is too large, since it is estimated in dense arrays over its parent's occupied cells."""
     tree, possible = inputs.study.tree, int(inputs.study.rules.possible.sum())
     for depth in range(tree.finest) if isinstance(inputs.source, Records) else ():
         nodes = tree.nodes(depth)
@@ -83,16 +83,16 @@ def require_small_families(inputs: Inputs) -> None:
 
 
 def _with_rules(
-    study: PublicStudy, source: Records | StoredMeasurements, exact: list[InvariantCounts], link: Link | None
+    study: PublicStudy, source: Records | StoredMeasurements, invariants: list[InvariantCounts], link: Link | None
 ) -> Inputs:
-    deepest_exact = max((table.rule.depth for table in exact), default=0)
+    deepest = max((table.rule.depth for table in invariants), default=0)
     if link:
-        study, exact = link.binding(study), exact + link.same
-    levels, cells = level_rules(study, exact), np.flatnonzero(study.rules.possible)
+        study, invariants = link.binding(study), invariants + link.same
+    levels, cells = level_rules(study, invariants), np.flatnonzero(study.rules.possible)
     # Records are proof that the rules can be kept. Rules from elsewhere need a solution to show it.
     if link or not isinstance(source, Records):
         with study.document.at("link" if link else "measurements"):
-            if not Margins(study.tree, levels, 0, reach=deepest_exact).is_solved(cells):
+            if not Margins(study.tree, levels, 0, reach=deepest).is_solved(cells):
                 raise InputError(
                     "no counts were found that keep this, the study's rules and its exact tables together. "
                     "Are they all for the same population and the same areas?"
@@ -101,4 +101,4 @@ def _with_rules(
         with study.document.at("exact" if study.settings.exact else "bounds"):
             if rules.needs_look_ahead and not Margins(study.tree, levels, depth).is_solved(cells):
                 raise too_hard()
-    return Inputs(study, source, exact, link)
+    return Inputs(study, source, invariants, link)

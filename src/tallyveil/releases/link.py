@@ -27,7 +27,7 @@ from tallyveil.study.schema import Schema, refines
 class Link:
     folder: Path
     statement: dict[str, Any]
-    same: list[InvariantCounts]  # one at most
+    same: list[InvariantCounts]  # the table that must equal the earlier release's, if there is one
     bounds: tuple[Bound, ...]
 
     def binding(self, study: PublicStudy) -> PublicStudy:
@@ -35,7 +35,7 @@ class Link:
 
 
 def read_link(study: PublicStudy, source: str | PathLike[str] | None, scratch: Path | None) -> Link | None:
-    """`source` stands in for the release that the study names."""
+    """Read the earlier release: `source` if it is given, or else the one that the study names."""
     settings = study.settings.link
     if not settings.binds:
         if source is not None:
@@ -44,7 +44,7 @@ def read_link(study: PublicStudy, source: str | PathLike[str] | None, scratch: P
     with study.document.at("link"):
         if source is None and settings.release is None:
             raise InputError(
-                "this study is bound to an earlier release of the same areas. Give its folder with --link. "
+                "this study is bound to an earlier release of the same areas. Give its folder with `link=`. "
                 "To release the study on its own, put link = {} at its top."
             )
         folder, statement = open_release(Path(source or study.document.folder / str(settings.release)))
@@ -85,15 +85,15 @@ def _refuse_conflicts(study: PublicStudy, same: list[InvariantCounts]) -> None:
     broken = [
         np.flatnonzero((bound.lower > bound.upper) | (bound.lower * (not bound.cells.any()) > 0)) for bound in bounds
     ]
-    for exact in same:
-        grouping, groups = study.schema.grouping(exact.rule.table)[possible], np.arange(exact.rule.table.size)
+    for invariant in same:
+        grouping, groups = study.schema.grouping(invariant.rule.table)[possible], np.arange(invariant.rule.table.size)
         nobody = np.zeros(study.tree.leaves)
         settled = [Bound(~np.isin(groups, grouping), nobody, nobody)] + [
             replace(bound, cells=np.isin(groups, grouping[bound.cells[possible]]))
             for bound in study.rules.hard
             if refines(grouping, bound.cells[possible].astype(np.int64))
         ]
-        broken += [bound.broken_in(exact.counts) for bound in settled]
+        broken += [bound.broken_in(invariant.counts) for bound in settled]
     if found := [int(leaves[0]) for leaves in broken if len(leaves)]:
         raise InputError(
             f'in {study.codes.name} "{study.codes[found[0]]}" the earlier release cannot be squared with this '

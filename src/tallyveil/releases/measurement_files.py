@@ -1,7 +1,4 @@
-"""Published noisy measurements, read back behind the estimator's interface.
-
-Every noisy measurement with its variance, as a folder of Parquet files that reads as one table.
-"""
+"""The noisy measurements as a folder of Parquet files: writing them, and reading them back for an estimator."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +61,7 @@ def write_measurements(
     labels: dict[str, str],
     advance: Callable[[int], None] = lambda _: None,
 ) -> None:
-    """`tables` are those of the blocks."""
+    """Write a file for each block. `tables` must include the table of every block."""
     variables = {variable.name: variable for table in tables for variable in table.variables}
     types = {
         "measured_level": pl.Categorical(),
@@ -82,9 +79,9 @@ def write_measurements(
 
 
 def blocks_of(
-    study: PublicStudy, measurements: Measurements, exact: Sequence[InvariantCounts]
+    study: PublicStudy, measurements: Measurements, invariants: Sequence[InvariantCounts]
 ) -> Iterator[MeasurementBlock]:
-    """Every measurement, and then the exact tables as measurements with no noise."""
+    """Every measurement, and then the invariants as measurements with no noise."""
     for depth in range(len(study.tree.levels)):
         nodes = study.tree.nodes(depth)
         for number, (table, variances) in enumerate(
@@ -95,7 +92,7 @@ def blocks_of(
                 if len(measured := np.flatnonzero(np.isfinite(variances[run]))):
                     answers = measurements.read(nodes[run], queries).T[measured]
                     yield MeasurementBlock(depth, table, run.start + measured, answers, variances[run][measured])
-    for counts in exact:
+    for counts in invariants:
         depth, table, positions = counts.rule.depth, counts.rule.table, np.arange(counts.counts.shape[0])
         for run in runs(len(positions), table):
             yield MeasurementBlock(
@@ -159,7 +156,7 @@ class StoredMeasurements:
 
 
 def read_measurements(study: PublicStudy, scratch: Path | None) -> tuple[StoredMeasurements, list[InvariantCounts]]:
-    """The rows with noise, and the study's exact tables from those with none."""
+    """Read the rows with noise as measurements, and those with none as the study's invariants."""
     with study.document.at("measurements"):
         if study.settings.records.file or not study.settings.measure:
             raise InputError("a study of stored measurements needs their [measure], and cannot also have records.")
@@ -168,7 +165,9 @@ def read_measurements(study: PublicStudy, scratch: Path | None) -> tuple[StoredM
     if tree.size * offsets[-1] > MAX_VALUES:
         raise InputError(f"The measurements have {tree.size * offsets[-1]:,} values. The limit is {MAX_VALUES:,}.")
     answers, variance = filled((tree.size, offsets[-1]), ABSENT, scratch), np.full((len(tables), tree.size), np.inf)
-    exact = {rule: np.full((len(tree.nodes(rule.depth)), rule.table.size), ABSENT) for rule in study.rules.invariants}
+    invariants = {
+        rule: np.full((len(tree.nodes(rule.depth)), rule.table.size), ABSENT) for rule in study.rules.invariants
+    }
     notice, read, source = None, np.zeros(variance.shape, np.int64), study.settings.measurements.file
     places, files = (
         Places(study, tables),
@@ -179,8 +178,8 @@ def read_measurements(study: PublicStudy, scratch: Path | None) -> tuple[StoredM
             notice = notice or pl.read_parquet_metadata(path).get("notice")
             for depth, table, rows in places.located(pl.read_parquet(path, glob=False, hive_partitioning=False)):
                 at, cell, count, noise = (column.to_numpy() for column in rows)
-                for rule in (rule for rule in exact if (rule.depth, rule.table) == (depth, table)):
-                    exact[rule][at[noise == 0], cell[noise == 0]] = count[noise == 0]
+                for rule in (rule for rule in invariants if (rule.depth, rule.table) == (depth, table)):
+                    invariants[rule][at[noise == 0], cell[noise == 0]] = count[noise == 0]
                 if (noisy := noise > 0).any():
                     if table not in tables:
                         raise InputError(f'"{table.name}" is not among the tables of [measure].')
@@ -194,11 +193,11 @@ def read_measurements(study: PublicStudy, scratch: Path | None) -> tuple[StoredM
         present = (answers[:, offsets[number] : offsets[number + 1]] != ABSENT).all(axis=1)
         if ((read[number] > 0) & ((read[number] != table.size) | ~present)).any():
             raise InputError(f'{source}: some cells of "{table.name}" are missing or repeated.')
-    if lacking := [rule for rule, counts in exact.items() if counts.min() < 0]:
+    if lacking := [rule for rule, counts in invariants.items() if counts.min() < 0]:
         raise InputError(f'{source} lacks the exact "{lacking[0].table.name}" by {tree.levels[lacking[0].depth]}.')
     _require_planned_noise(allocation, variance, str(source))
     stored = StoredMeasurements(tables, study.schema, tree, answers, variance, notice, digest_of_files(files))
-    return stored, [InvariantCounts(rule, csr_array(counts)) for rule, counts in exact.items()]
+    return stored, [InvariantCounts(rule, csr_array(counts)) for rule, counts in invariants.items()]
 
 
 class Places:

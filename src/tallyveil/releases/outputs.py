@@ -22,7 +22,7 @@ def write_counts(folder: Path, study: PublicStudy, counts: Histograms, labels: d
 
 
 def write_in_pieces(path: Path, frames: Iterable[pl.DataFrame], labels: dict[str, str], scratch: Path) -> None:
-    """One file, put together from pieces so that it is never all in memory."""
+    """Write one Parquet file from pieces, so that it is never all in memory."""
     pieces = []
     for number, frame in enumerate(frames):
         pieces.append(scratch / f"{path.stem}-{number}.parquet")
@@ -34,13 +34,13 @@ def write_in_pieces(path: Path, frames: Iterable[pl.DataFrame], labels: dict[str
 
 
 def write_microdata(folder: Path, labels: dict[str, str]) -> None:
-    """One row a person, in the order of the counts."""
+    """Write one row for each person, in the order of the counts."""
     people = pl.scan_parquet(folder / COUNTS, glob=False).with_columns(count=pl.int_ranges("count")).explode("count")
     people.drop("count").sink_parquet(folder / MICRODATA, metadata=labels)
 
 
 def write_study(folder: Path, study: PublicStudy) -> None:
-    """Rebuilt from the parsed settings, since comments, file names and other columns may be confidential."""
+    """Rebuild the study from its parsed settings, since comments, file names and other columns may be confidential."""
     public = study.settings.as_written()
     for name, key in PATHS:
         public.get(name, {}).pop(key, None)

@@ -11,7 +11,7 @@ from tallyveil.errors import InputError, require_new
 from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_text
 from tallyveil.planning.accuracy import accuracy_of
-from tallyveil.planning.guarantee import describe_budget
+from tallyveil.planning.guarantee import BudgetReport, describe_budget
 from tallyveil.planning.planner import make_plan
 from tallyveil.planning.split import allocate
 from tallyveil.progress import progress_bar
@@ -19,7 +19,12 @@ from tallyveil.records.read import Records, read_records
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of
 from tallyveil.study.settings import PATHS
 
-NOT_A_STAND_IN = "The stand-in is the confidential records. Settings tuned on them would lie outside the guarantee."
+
+class PlanReport(BudgetReport):
+    """The planned `study`'s settings, and for each published table and kind of area its `expected` accuracy."""
+
+    expected: list[dict[str, Any]]
+    study: dict[str, Any]
 
 
 def plan(
@@ -30,21 +35,32 @@ def plan(
     stand_in: TableSource | None = None,
     pure: bool = False,
     progress: bool = False,
-) -> dict[str, Any]:
-    """Choose the tables to measure and their shares, from public inputs alone. The records are not opened.
+) -> PlanReport:
+    """Choose the tables to measure and their shares of the budget. The records are not opened.
 
-    `stand_in` is public data in the layout of the records, such as the last census; without it a population
-    is invented. A study with targets and no budget gets the smallest rho that meets them, or with `pure`
-    the smallest epsilon. The result has the planned `study`, which `out` also saves, and under `expected` each
-    published table's `share`, `error`, `standard_error` and smallest `detectable` excess in each kind of area.
+    Args:
+        study: A `Study`, its settings as a dictionary, or its path. With targets and no budget, it gets the smallest
+            rho that meets them.
+        out: A new file to save the planned study in.
+        areas: A path or a data frame, in place of the study's file of areas.
+        stand_in: Public data in the layout of the records, such as the last census. By default one is invented.
+        pure: Find the smallest epsilon, in place of a rho.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The study is faulty, its targets cannot be met, or the stand-in is the confidential records.
+
+    Examples:
+        >>> study = tv.Study.example().with_settings(measure=None)
+        >>> "ward" in study.with_settings(**tv.plan(study)["study"]).settings["measure"]
+        True
     """
     loaded = load_study(study, areas)
     if pure and (loaded.settings.privacy.has_budget or loaded.settings.privacy.delta):
-        raise InputError("--pure is for a study whose [privacy] gives no budget and no delta.")
+        raise InputError("`pure=True` is for a study whose [privacy] gives no budget and no delta.")
     if out is not None:
         require_new(Path(out))
-    if stand_in is not None and stand_in is records_of(study, None):
-        raise InputError(NOT_A_STAND_IN)
+    records_beside(study, None, stand_in)
     population = None if stand_in is None else read_stand_in(loaded, stand_in).truth
     with progress_bar("Planning", None, progress):
         chosen = make_plan(loaded, population, pure=pure)
@@ -70,10 +86,28 @@ def plan(
     return {**describe_budget(chosen.study, allocate(chosen.study)), "expected": expected, "study": settings}
 
 
+def records_beside(
+    study: StudySource | None, records: TableSource | None, stand_in: TableSource | None
+) -> TableSource | None:
+    """The records to use. With a stand-in, those inside a `Study` are left unopened, and may not be the stand-in."""
+    if stand_in is None:
+        return records_of(study, records)
+    _require_other(stand_in, records_of(study, None))
+    return records
+
+
 def read_stand_in(study: PublicStudy, source: TableSource) -> Records:
     file = study.settings.records.file
-    given = Path(source).resolve() if isinstance(source, str | PathLike) and Path(source).exists() else None
-    own = study.document.folder / file if file else None
-    if given and own and own.exists() and (own.samefile(given) or given.is_relative_to(own.resolve())):
-        raise InputError(NOT_A_STAND_IN)
+    _require_other(source, study.document.folder / file if file else None)
     return read_records(study, source, role="stand-in")
+
+
+def _require_other(stand_in: TableSource, records: TableSource | None) -> None:
+    is_same = stand_in is records
+    if isinstance(stand_in, str | PathLike) and isinstance(records, str | PathLike):
+        given, own = Path(stand_in).resolve(), Path(records).resolve()
+        is_same = given.exists() and own.exists() and (own.samefile(given) or given.is_relative_to(own))
+    if is_same:
+        raise InputError(
+            "The stand-in is the confidential records. Settings tuned on them would lie outside the guarantee."
+        )

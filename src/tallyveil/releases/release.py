@@ -148,6 +148,10 @@ class Release:
         return file.read_text(encoding="utf-8").splitlines() if file and file.exists() else []
 
     @property
+    def is_in_memory(self) -> bool:
+        return self._folder is None
+
+    @property
     def is_protected_tables(self) -> bool:
         return "method" in self.statement
 

@@ -30,7 +30,8 @@ from tallyveil.privacy.randomness import simulation_key
 from tallyveil.progress import progress_bar
 from tallyveil.records.read import Records
 from tallyveil.releases import outputs
-from tallyveil.releases.folder import CHECKPOINTS, LOG, Checkpoints, Folder
+from tallyveil.releases.checkpoints import Checkpoints
+from tallyveil.releases.folder import CHECKPOINTS, LOG, Folder
 from tallyveil.releases.inputs import Inputs, read_inputs, require_small_families
 from tallyveil.releases.measurement_files import StoredMeasurements, blocks_of, count_measurements, write_measurements
 from tallyveil.releases.release import Release
@@ -231,7 +232,7 @@ def _with_plan(inputs: Inputs, folder: Folder | None, estimator: Estimator, prog
 
 
 def _is_simulation(inputs: Inputs, seed: int | None, folder: Folder) -> bool:
-    """Whatever is made from a simulation is as confidential as it is."""
+    """Whether the result is a simulation, as is anything that is made from one."""
     is_stored = isinstance(inputs.source, StoredMeasurements)
     if is_stored and seed is not None:
         raise InputError("The study has stored measurements, whose noise is already drawn. Leave out `seed=`.")

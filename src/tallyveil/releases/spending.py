@@ -26,7 +26,7 @@ from tallyveil.study.settings import PATHS
 def spend(
     inputs: Inputs, digests: dict[str, str], folder: Folder, ledger: Accountant, *, again: bool
 ) -> tuple[bytes, Account]:
-    """The key, and the data set's account. An unfinished release gets its own key back, at no new cost."""
+    """Return the key and the data set's account. An unfinished release gets its own key back, at no new cost."""
     resuming = folder.is_unfinished
     if resuming:
         frozen = folder.thaw()
@@ -64,7 +64,7 @@ def _plan(study: PublicStudy) -> dict[str, Any]:
 
 
 def digests_of(inputs: Inputs) -> dict[str, str]:
-    """Of all that the counts depend on, apart from the key and the estimator."""
+    """Digests of all that the counts depend on, apart from the key and the estimator."""
     study, allocation, source = inputs.study, inputs.allocation, inputs.source
     tables, elsewhere = [table.name for table in allocation.tables], {name: {key} for name, key in PATHS}
     elsewhere["records"] |= {"key", "distinct_from", "edition"}  # no count depends on these

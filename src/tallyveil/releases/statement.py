@@ -75,7 +75,7 @@ def make_statement(
     *,
     simulation: bool,
 ) -> Statement:
-    """`counts` are the released ones."""
+    """Describe a release, given its released `counts`."""
     study, allocation = inputs.study, inputs.allocation
     tree, settings, units = study.tree, study.settings, study.settings.privacy.units
     return {
@@ -130,7 +130,7 @@ def make_statement(
 
 
 def _capping(study: PublicStudy) -> list[str]:
-    """Whether any row was dropped is not said, since that depends on the records."""
+    """The caution about a cap. It does not say whether any row was dropped, since that depends on the records."""
     privacy = study.settings.privacy
     if privacy.max_rows is None:
         return []
@@ -141,7 +141,7 @@ def _capping(study: PublicStudy) -> list[str]:
 
 
 def _link(study: PublicStudy, own: PrivacyLoss, link: Link) -> dict[str, Any]:
-    """These counts repeat what the earlier release says, so they carry its budget too, and any that it carried."""
+    """Describe a link. These counts repeat the earlier release, so they carry its budget and any that it carried."""
     earlier, settings = link.statement, study.settings.link
     behind = _budgets_behind(earlier)
     own = replace(own, protects=PrivacyUnit(study.settings.privacy.unit))
@@ -167,7 +167,7 @@ def _link(study: PublicStudy, own: PrivacyLoss, link: Link) -> dict[str, Any]:
 
 
 def _budgets_behind(statement: dict[str, Any]) -> list[PrivacyLoss]:
-    """One for each unit that a release and those before it protect, or none if any of them was imported."""
+    """A budget for each unit that a release and those before it protect, or none if any of them was imported."""
     link = statement.get("link")
     if link and "totals" in link:
         parts = link["totals"]
@@ -190,7 +190,7 @@ def _together(totals: list[PrivacyLoss]) -> dict[str, Any] | None:
 
 
 def unmeasured(study: PublicStudy, allocation: Allocation) -> list[str]:
-    """Sentences on what the counts will show without having learned it."""
+    """A caution for each attribute that no measurement or invariant covers in the finest areas."""
     tree, cautions = study.tree, []
     known = [(rule.depth, rule.table) for rule in study.rules.invariants]
     known += [(depth, table) for depth in range(len(tree.levels)) for table in allocation.shares_at(depth)]

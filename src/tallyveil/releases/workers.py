@@ -1,7 +1,4 @@
-"""A Dask cluster as the workers. Records and the key travel to it, so the way there must be private.
-
-Running a release's tasks: on threads, in processes or on a cluster. The counts are the same.
-"""
+"""Running a release's tasks on threads, in processes or on a Dask cluster. The counts are the same on each."""
 
 import os
 import threading
@@ -21,7 +18,7 @@ from tallyveil.errors import InputError
 from tallyveil.estimate.sweep import Estimate
 from tallyveil.estimate.tasks import Task
 from tallyveil.privacy.sampler import SAMPLER_VERSION
-from tallyveil.releases.folder import Checkpoints
+from tallyveil.releases.checkpoints import Checkpoints
 from tallyveil.spill import stacked
 from tallyveil.version import __version__
 
@@ -122,7 +119,7 @@ def _run(task: Task, threads: int, expected: tuple[str, int]) -> Estimate:
 
 
 def require_private(address: str, what: str = "The cluster") -> None:
-    """Refuse an address that is neither encrypted nor on this machine."""
+    """Tasks carry records and the key, so refuse an address that is neither encrypted nor on this machine."""
     with suppress(ValueError):
         parts = urlsplit(address if "://" in address else f"tcp://{address}")
         if parts.scheme == "tls":
@@ -143,7 +140,7 @@ def cluster_workers(address: str, threads: int) -> Iterator[Workers]:
         import dask
         from distributed import Client, KilledWorker
     except ImportError:
-        raise InputError("--cluster needs Dask. Install tallyveil with its extra: pip install '.[cluster]'") from None
+        raise InputError("A cluster needs Dask. Install tallyveil with its extra: pip install '.[cluster]'") from None
     # A task carries its records with it, so that the scheduler can hand it to another worker if one is lost.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         try:

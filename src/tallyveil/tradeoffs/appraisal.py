@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +10,15 @@ import numpy as np
 from tallyveil.arrays import Floats, Histograms, row_sums
 from tallyveil.assess.assessor import Assessor
 from tallyveil.assess.counts import Counts
-from tallyveil.cores import in_threads
-from tallyveil.disclosure.attacks.scoring import Scorer
-from tallyveil.disclosure.protection.request import Request
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.study.fields import Where
 from tallyveil.study.public import PublicStudy
-from tallyveil.tradeoffs.comparison import risks, table_error
 from tallyveil.tradeoffs.economics.frontier import Simulated
 from tallyveil.tradeoffs.economics.learning import between_records, learning
-from tallyveil.tradeoffs.experiment import simulated_counts
+from tallyveil.tradeoffs.experiment import Simulation
+from tallyveil.tradeoffs.trial import Trial
 
-SIZEABLE = 0.01  # of everyone, for a group to be named as bearing the error
+SIZEABLE = 0.01  # A group with a smaller share of the people is not named as bearing the most error.
 
 
 class Money(NamedTuple):
@@ -33,39 +30,37 @@ class Money(NamedTuple):
 
 @dataclass(frozen=True)
 class Appraisal:
+    """Scores simulated releases for the brief and the console."""
+
     study: PublicStudy
-    request: Request
-    scorer: Scorer
+    trial: Trial
     assessor: Assessor
     money: Money
 
     def simulated(self, plans: Sequence[PublicStudy], runs: int) -> tuple[list[dict[str, Any]], list[list[float]]]:
-        """A row for each plan, and each of its runs' squared error in money. Only its first run is attacked."""
+        """Return a row for each plan, and the squared error in money of each run. Only the first run is attacked."""
 
-        def run(job: tuple[PublicStudy, int]) -> dict[str, Any]:
-            plan, seed = job
-            counts = simulated_counts(plan, self.request.published.study, self.request.kept, "bayes", seed)
-            return self.costs(counts) | ({} if seed else self.attacked(counts))
+        def score(simulation: Simulation, counts: Histograms) -> dict[str, Any]:
+            return self.costs(counts) | ({} if simulation.seed else self.attacked(counts))
 
-        found = in_threads(run, [(plan, seed) for plan in plans for seed in range(runs)])
+        simulations = [Simulation(plan, seed=seed) for plan in plans for seed in range(runs)]
+        found = self.trial.experiment.run(simulations, score)
         by_plan = [found[at * runs : (at + 1) * runs] for at in range(len(plans))]
-        return list(map(self.option, plans, by_plan, strict=True)), [
-            [each["squared_money"] for each in own] for own in by_plan
-        ]
+        losses = [[each["squared_money"] for each in own] for own in by_plan]
+        return list(map(self.option, plans, by_plan, strict=True)), losses
 
     def attacked(self, counts: Histograms) -> dict[str, Any]:
-        """A release gives every cell of every area, so its records need no rebuilding."""
-        error = table_error(self.request, replace(self.request.published, grids=()), counts)
-        return {"attack": {"error": error, **risks(self.scorer, counts, self.scorer.attacker.detail)}}
+        return {"attack": self.trial.score_counts(counts)}
 
     def costs(self, counts: Histograms) -> dict[str, Any]:
-        request, assessor, layout = self.request, self.assessor, self.request.published.study
+        """The errors of one run: in money, in the totals of areas, and for each group of people."""
+        request, assessor, layout = self.trial.request, self.assessor, self.assessor.study
         released, misplaced = Counts(layout.schema, counts), self._paid(counts) - self._paid(request.truth)
         by_noise = self._paid(counts) - self._paid(request.kept)  # no budget brings back the rows that a cap drops
-        gaps = row_sums(counts - request.truth)
+        residuals = row_sums(counts - request.truth)
         run: dict[str, Any] = {"squared_money": by_noise @ by_noise, "money_moved": abs(misplaced).sum()}
         for name, kind in (("area_error", assessor.focus), ("finest_error", assessor.kinds[-1])):
-            run[name] = abs(np.asarray(kind.members @ gaps))[kind.totals > 0].mean()
+            run[name] = abs(np.asarray(kind.members @ residuals))[kind.totals > 0].mean()
         true, other = assessor.groups(assessor.truth), assessor.groups(released)
         if true is not None and other is not None:
             members = true.sum(axis=0)
@@ -84,7 +79,7 @@ class Appraisal:
         return np.asarray(self.money.per_head * (self.assessor.focus.members @ (counts @ funded)), float)
 
     def option(self, plan: PublicStudy, runs: list[dict[str, Any]]) -> dict[str, Any]:
-        """From the `costs` of each run, the first of which was `attacked`."""
+        """Summarise a plan from the `costs` of its runs, of which the first was also `attacked`."""
         budget = PrivacyLoss.declared(plan.settings.privacy)
         right = learning(between_records(budget), 0.5)["right_guesses"]
         option = {**budget.guarantee(), "right_guesses": right, **runs[0]["attack"]}

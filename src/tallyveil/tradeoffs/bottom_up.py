@@ -18,7 +18,7 @@ MOST_DRAWS = 2e10
 
 
 def bottom_up(study: PublicStudy, truth: Histograms, seed: int) -> Histograms:
-    """Half the budget goes on each area's total and half on its cells. Only rules that bar a cell are kept."""
+    """Half the budget goes on each area's total and half on its cells. Of the rules, it keeps only structural zeros."""
     tables = dict.fromkeys(("total", "detailed"), Fraction(1))
     measure = {study.codes.name: MeasureSettings(share=Fraction(1), tables=tables)}
     alone = replace(study, settings=study.settings.model_copy(update={"measure": measure, "plan": PlanSettings()}))
@@ -44,7 +44,7 @@ def bottom_up(study: PublicStudy, truth: Histograms, seed: int) -> Histograms:
 
 
 def highest(answers: Floats, total: int) -> tuple[Ints, Ints]:
-    """The whole, non-negative counts with this total that are nearest to the answers: their positions and values."""
+    """Project the answers onto whole, non-negative counts with this total. Return their positions and values."""
     top = np.argpartition(-answers, min(total, len(answers)) - 1)[:total]
     top = top[np.argsort(-answers[top])]
     levels = (answers[top].cumsum() - total) / np.arange(1, len(top) + 1)

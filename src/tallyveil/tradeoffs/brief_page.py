@@ -27,7 +27,7 @@ def brief_page(options: Appraisal, result: dict[str, Any], chosen: int | None = 
 
 
 def side_by_side(options: Appraisal, result: dict[str, Any]) -> dict[str, list[tuple[str, list[str]]]]:
-    """Under each heading, rows of a label and each option's figure."""
+    """The brief's table. Each heading has rows, and each row has a label and a figure for each option."""
     money: list[Row] = [("Misplaced, in all", _roughly("money_moved"))]
     if result["options"][0]["money_moved_standard_error"] is not None:
         money.append(("Its standard error", _roughly("money_moved_standard_error")))
@@ -59,7 +59,7 @@ def _with_error(name: str) -> Callable[[dict[str, Any]], str]:
 
 
 def _risks(result: dict[str, Any], has_exact: bool) -> Iterator[Row]:
-    about = "a fact about one person" + " that no exact table gives away" * has_exact
+    about = "a fact about one person" + (" that no exact table gives away" if has_exact else "")
     yield f"Worst case: right guesses in 100 of {about}, where a coin gets 50", _odds
     for group, who in (("everyone", "people"), ("unlike", "people unlike their neighbours")):
         bare = result["unprotected"]

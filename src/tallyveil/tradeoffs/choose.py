@@ -1,18 +1,18 @@
 """The epsilon at which marginal cost meets marginal benefit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, overload
 
 import numpy as np
 
-from tallyveil.errors import InputError, refuse_any, require_positive
+from tallyveil.errors import InputError, require_positive
 from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_table
-from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, PrivacyLoss
+from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, Guarantee, PrivacyLoss
 from tallyveil.releases.tabulation.tabulate import refuse_replacing
 from tallyveil.study.public import StudySource, document_of, read_settings
 from tallyveil.study.validation import require_among
@@ -20,19 +20,81 @@ from tallyveil.tradeoffs.economics.frontier import Frontier, Gaussian, Geometric
 from tallyveil.tradeoffs.economics.funding import FORMULAS, Grants, read_districts
 from tallyveil.tradeoffs.economics.learning import between_records, given_away, learning
 from tallyveil.tradeoffs.economics.welfare import IDENTITY_THEFT, Group, Society, decision, society_of
-lazy from tallyveil.tradeoffs.brief import brief
+lazy from tallyveil.tradeoffs.brief import Brief, brief
 
 # The constants of Abowd and Schmutte's Title I example.
 DISTRICTS, CHILDREN, MEAN_SQUARED_SPENDING = 13_000, 46_000_000, 20_000_000
 MECHANISMS = ("laplace", "geometric", "gaussian", "survey")
 
 
-def choose(what: StudySource, **options: Any) -> dict[str, Any]:
-    """`what` is "funding", "frontier" or "odds", with the options of the function below that has that name.
+# "if" cannot be the name of a field in a class.
+_WhatIf = TypedDict("_WhatIf", {"if": dict[str, float]})
 
-    Or it is a study, with those of `brief`.
+
+class Optimum(_WhatIf):
+    """The best epsilon and what it buys, and under `if` the best one under other assumptions."""
+
+    epsilon: float
+    optimum: float
+    optimum_standard_error: float | None
+    at_end_of_range: bool
+    neighbours: str
+    accuracy: float
+    rmse: float
+    marginal_rate_of_transformation: float
+    willingness_to_accept: float
+    implied_privacy_value: float | None
+
+
+class FrontierOptimum(Optimum):
+    groups: list[dict[str, Any]]
+    mechanism: str
+    delta: float
+
+
+class FundingOptimum(Optimum, total=False):
+    """The last four keys come with a file of districts."""
+
+    per_student: float
+    districts: int
+    children: int
+    notes: list[str]
+    simulated_rmse: float
+    simulated_rmse_standard_error: float
+    money_moved: float
+    money_due: float
+
+
+class Odds(Guarantee):
+    claims: dict[str, dict[str, float]]
+    exact: list[str]
+
+
+@overload
+def choose(what: Literal["funding"], **options: Any) -> FundingOptimum: ...
+@overload
+def choose(what: Literal["frontier"], **options: Any) -> FrontierOptimum: ...
+@overload
+def choose(what: Literal["odds"], **options: Any) -> Odds: ...
+@overload
+def choose(what: StudySource, *, out: str | PathLike[str], **options: Any) -> Brief: ...
+def choose(what: StudySource, **options: Any) -> Mapping[str, Any]:
+    """Weigh privacy against accuracy, after Abowd and Schmutte (arXiv 1808.06303). Nothing is spent.
+
+    Args:
+        what: "funding" for the paper's Title I example, "frontier" for your own costs and queries, "odds" for what a
+            budget lets an attacker conclude, or a study, for a decision brief in the new folder `out`.
+        **options: Those of the command `tallyveil choose` for the same question. Each of `groups` is a tuple: a name,
+            a number of people, what a unit of epsilon costs each, and the weight that each gives to squared error.
+
+    Raises:
+        InputError: An option is out of range, or does not go with the others.
+
+    Examples:
+        >>> round(tv.choose("funding")["epsilon"], 2)
+        2.52
     """
-    questions: dict[str, Callable[..., dict[str, Any]]] = {"funding": funding, "frontier": frontier, "odds": odds}
+    questions: dict[str, Callable[..., Mapping[str, Any]]] = {"funding": funding, "frontier": frontier, "odds": odds}
     if isinstance(what, str) and what in questions:
         return questions[what](**options)
     return brief(what, **options)
@@ -48,7 +110,7 @@ def frontier(
     delta: float | None = None,
     epsilon: float | None = None,
 ) -> dict[str, Any]:
-    """Each group is a name, a number of people, and each one's cost of a unit of epsilon and weight on squared error.
+    """The best epsilon for a noise mechanism whose error has a closed form.
 
     `queries` is the number of respondents for a "survey". For the matrix mechanism it is a strategy's `size`.
     """
@@ -103,17 +165,14 @@ def funding(
     )
     require_among(formula, list(FORMULAS), "a formula")
     require_among(noise, ["laplace", "geometric"], "a kind of noise")
-    refuse_any(
-        {
-            "A formula, spending and a file to write all need a file of districts.": districts is None
-            and (formula != "per-head" or spending is not None or out is not None),
-            "Geometric noise goes with the paper's constants. Districts are simulated with Laplace noise.": noise
-            != "laplace"
-            and districts is not None,
-            "A year goes with a file of spending.": year is not None and spending is None,
-            "There must be from 2 to 10,000 runs.": not 2 <= runs <= 10_000,
-        }
-    )
+    if districts is None and (formula != "per-head" or spending is not None or out is not None):
+        raise InputError("A formula, spending and a file to write all need a file of districts.")
+    if noise != "laplace" and districts is not None:
+        raise InputError("Geometric noise goes with the paper's constants. Districts are simulated with Laplace noise.")
+    if year is not None and spending is None:
+        raise InputError("A year goes with a file of spending.")
+    if not 2 <= runs <= 10_000:
+        raise InputError("There must be from 2 to 10,000 runs.")
     count, children, squares = DISTRICTS, float(CHILDREN), float(DISTRICTS * MEAN_SQUARED_SPENDING)
     if out is not None:
         refuse_replacing(Path(out), districts, spending)
@@ -125,13 +184,9 @@ def funding(
         grants = Grants(read.eligible, read.children, rates, formula, least_count, least_share)
         count, children, squares = len(rates), float(read.children.sum()), float(rates @ rates)
         require_positive(spending=squares / count)
-    curve: Frontier = (
-        grants.frontier(runs)
-        if formula != "per-head"
-        else Laplace(squares)
-        if noise == "laplace"
-        else Geometric(squares)
-    )
+    curve: Frontier = Laplace(squares) if noise == "laplace" else Geometric(squares)
+    if formula != "per-head":
+        curve = grants.frontier(runs)
     found = _decided(children_of(children, eta * privacy_value, loss_scale), curve, epsilon)
     rmse = math.sqrt(-found["accuracy"] / count)
     result = {
@@ -150,13 +205,14 @@ def funding(
     simulated = math.sqrt(losses.mean() / count)
     if out is not None:
         write_table(read.labels.hstack(outcomes), Path(out), confidential=False)
-    assumed = [f"Every district is taken to get ${rates[0]:,.0f} a child, as in the paper."] * (read.spending is None)
+    if read.spending is None:
+        read.notes.append(f"Every district is taken to get ${rates[0]:,.0f} a child, as in the paper.")
     return result | {
         "simulated_rmse": simulated,
         "simulated_rmse_standard_error": float(losses.std(ddof=1)) / math.sqrt(runs) / (2 * count * simulated or 1),
         "money_moved": outcomes["mean_absolute_error"].sum(),
         "money_due": outcomes["due"].sum(),
-        "notes": read.notes + assumed,
+        "notes": read.notes,
     }
 
 
@@ -172,7 +228,7 @@ def odds(
     delta: float | None = None,
     neighbours: str | None = None,
     prior: float = 0.5,
-) -> dict[str, Any]:
+) -> Odds:
     """What a study's budget, or a given one, lets an attacker conclude about one person."""
     if not 0 < prior < 1:
         raise InputError("The prior must be above 0 and below 1.")

@@ -21,9 +21,18 @@ class Demo(Release):
 
 
 def demo(out: str | PathLike[str] | None = None, *, progress: bool = False) -> Demo:
-    """Invent a region of about 100,000 people in `out/study`, release it to `out/release`, and evaluate that.
+    """Invent a region of about 100,000 people, release it, and evaluate the release.
 
-    The release is a real one, charged to a ledger of its own in `out`.
+    Args:
+        out: A new folder, by default `tallyveil-demo`. It gets `study/`, `release/` and a ledger of its own.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The folder is in use.
+
+    Examples:
+        >>> tv.demo("out").accuracy.report.name
+        'accuracy.html'
     """
     folder = _unused_folder() if out is None else Path(out)
     require_unused(folder)

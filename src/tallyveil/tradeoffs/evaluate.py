@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from os import PathLike
 from pathlib import Path
+from typing import Literal, cast
 
 import polars as pl
 
@@ -15,16 +17,30 @@ from tallyveil.assess.series import TRUTH, MethodRuns
 from tallyveil.assess.summary import averaged, in_short
 from tallyveil.disclosure.attacks.shown_counts import Compared, read_compared
 from tallyveil.errors import InputError, refuse_any, writing
+from tallyveil.estimate.estimator import Estimator
 from tallyveil.estimate.registry import ESTIMATORS
+from tallyveil.estimate.topdown import TopDown
 from tallyveil.files.layout import PRIVATE, PUBLIC, SIMULATION
 from tallyveil.files.publishing import is_for_publication, refuse_inside_a_release
 from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_table, write_text
+from tallyveil.planning.planner import planned_for
 from tallyveil.progress import progress_bar
 from tallyveil.records.read import read_records
+from tallyveil.releases.release import Release
+from tallyveil.report.notebook import summary_html
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of
 from tallyveil.study.validation import require_among
-from tallyveil.tradeoffs.experiment import BOTTOM_UP, Simulation, check_epsilons, simulated, simulation_notes
+from tallyveil.tradeoffs.experiment import (
+    BOTTOM_UP,
+    DEFAULT_ESTIMATOR,
+    TOPDOWN,
+    Experiment,
+    Simulation,
+    at_epsilon,
+    check_epsilons,
+    simulation_notes,
+)
 
 SWEEP = (0.01, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
 REPORT, METRICS = "accuracy.html", "metrics.csv"
@@ -34,16 +50,22 @@ EVERY_ROW = "The truth here is every row. So the errors of a release include the
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The `report`'s path, its `metrics`, and a `summary` in sentences for each method. All are confidential."""
+
     report: Path
     metrics: pl.DataFrame
-    summary: dict[str, list[str]]  # sentences for each method
+    summary: dict[str, list[str]]
+
+    def _repr_html_(self) -> str:
+        sentences = {method: " ".join(own) for method, own in self.summary.items()}
+        return summary_html("Accuracy", {"Notice": NOTICE, **sentences, "Report": self.report})
 
 
 def evaluate(
     study: StudySource,
     *releases: TableSource | Mapping[str, Sequence[TableSource]],
     out: str | PathLike[str] | None = None,
-    simulate: Sequence[str] = (),
+    simulate: Sequence[str | Estimator] = (),
     sweep: bool | Sequence[float] = False,
     runs: int = 1,
     area: str | None = None,
@@ -53,11 +75,29 @@ def evaluate(
     records: TableSource | None = None,
     progress: bool = False,
 ) -> Evaluation:
-    """Compare releases with the study's records, and write a confidential report to `private/` in `out`.
+    """Measure the error of releases against the study's records, and write a confidential report.
 
-    Each of `releases` is the folder of a release or of `protect`, a table of counts, or a mapping from a method's
-    name to its runs. `simulate` names estimators, or "bottom-up", to run `runs` times. `sweep` runs them at several
-    epsilons. `area` is the kind of area to look at closely. `homes` has a release of `homes_study` for each release.
+    Args:
+        study: A `Study`, its settings as a dictionary, or its path.
+        *releases: Each is a `Release` or its folder, a table of counts, or a mapping from a method's name to its runs.
+        out: The folder in whose `private/` the report goes. By default it is the first release's.
+        simulate: Estimators or their names, or "bottom-up", to simulate beside the releases.
+        sweep: Epsilons at which to run the simulations, or True for a usual range.
+        runs: How many times to run each simulation.
+        area: The kind of area to look at closely.
+        homes_study: A study of the same areas' homes, with which to count impossible households.
+        homes: A release of that study for each of `releases`.
+        areas: A path or a data frame, in place of the study's file of areas.
+        records: The same, in place of its file of records.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: A release is not of this study, or the input is faulty.
+
+    Examples:
+        >>> study = tv.Study.example()
+        >>> list(tv.evaluate(study, study.simulate(), simulate=[tv.TopDown()], out="report").summary)
+        ['bayes', 'topdown']
     """
     records = records_of(study, records)
     named = [
@@ -67,8 +107,17 @@ def evaluate(
         for run in own
     ]
     budgets = list(SWEEP if sweep is True else sweep or [])
-    simulate = list(dict.fromkeys([simulate] if isinstance(simulate, str) else simulate or ["bayes"] * bool(budgets)))
-    _check_options(len(named), simulate, budgets, runs, len(homes) if homes or homes_study else None, homes_study)
+    check_epsilons(budgets)
+    simulated = _by_name([simulate] if isinstance(simulate, str | Estimator) else simulate, is_sweep=bool(budgets))
+    refuse_any(
+        {
+            "Give a release to evaluate, a method to `simulate=`, or `sweep=True`.": not named and not simulated,
+            "A sweep simulates its own releases. Leave out the others.": named and budgets,
+            "There must be from 1 to 1,000 runs.": not 1 <= runs <= 1000,
+        }
+    )
+    if (homes or homes_study) and (len(homes) != len(named) or homes_study is None):
+        raise InputError("Give the study of homes, and one release of it for each release of persons.")
     private = _private_folder(out, named[0][1] if named else None)
     with progress_bar("Comparing", None, progress):
         loaded = load_study(study, areas)
@@ -79,14 +128,23 @@ def evaluate(
         found: dict[tuple[str, float | None], list[Assessed]] = {}
         for name, each, own_homes in zip(_names(compared), compared, beside, strict=True):
             found.setdefault((name, None), []).append(assessor.assess(each.counts, own_homes))
-    labels = {name: f"{name}, simulated" if (name, None) in found else name for name in simulate}
+    labels = {name: f"{name}, simulated" if (name, None) in found else name for name in simulated}
     if len(names := {name for name, _ in found} | set(labels.values())) > MOST_METHODS or TRUTH in names:
         raise InputError(
             f'A report has room for {MOST_METHODS} methods, none called "{TRUTH}". Give runs of one method one name.'
         )
-    if simulate:
-        jobs = [Simulation(*job) for job in product(simulate, list[float | None](budgets) or [None], range(runs))]
-        for (name, epsilon, _), assessed in zip(jobs, simulated(assessor, read.truth, jobs, progress), strict=True):
+    if simulated:
+        with progress_bar("Planning", None, progress and not loaded.settings.measure):
+            plans = _plans(loaded, simulated)
+        wanted = list(product(simulated, list[float | None](budgets) or [None], range(runs)))
+        simulations = [
+            Simulation(plans[name] if epsilon is None else at_epsilon(plans[name], epsilon), simulated[name], seed)
+            for name, epsilon, seed in wanted
+        ]
+        scores = Experiment(loaded, read.truth).run(
+            simulations, lambda _, counts: assessor.assess(Counts(loaded.schema, counts)), progress
+        )
+        for (name, epsilon, _), assessed in zip(wanted, scores, strict=True):
             found.setdefault((labels[name], epsilon), []).append(assessed)
     with progress_bar("Drawing", None, progress):
         methods = [MethodRuns(name, epsilon, own) for (name, epsilon), own in found.items()]
@@ -94,7 +152,7 @@ def evaluate(
         notes += read.notes
         if read.dropped is not None and len(read.dropped):
             notes.append(EVERY_ROW)
-        notes += simulation_notes(loaded, simulate, budgets)
+        notes += simulation_notes(loaded, list(simulated), budgets)
         page = accuracy_page(assessor, methods, figures, _about(assessor, methods), notes)
     with writing(private):
         private.mkdir(mode=0o700, exist_ok=True)
@@ -104,29 +162,33 @@ def evaluate(
     return Evaluation(private / REPORT, figures, in_short(assessor, methods, figures))
 
 
-def _check_options(
-    releases: int, simulate: Sequence[str], budgets: Sequence[float], runs: int, homes: int | None, homes_study: object
-) -> None:
-    for name in simulate:
-        require_among(name, [*ESTIMATORS, BOTTOM_UP], "a method to simulate")
-    check_epsilons(budgets)
-    faults = {
-        "Give a release to evaluate, a method to --simulate, or --sweep.": not releases and not simulate,
-        "A sweep simulates its own releases. Leave out the others.": releases and budgets,
-        "There must be from 1 to 1,000 runs.": not 1 <= runs <= 1000,
-        "Give the study of homes, and one release of it for each release of persons.": homes is not None
-        and (homes != releases or homes_study is None),
-    }
-    refuse_any(faults)
+def _by_name(methods: Sequence[str | Estimator], *, is_sweep: bool) -> dict[str, Estimator | Literal["bottom-up"]]:
+    """The methods to simulate. An estimator's name shows any settings that are not at their defaults."""
+    named: dict[str, Estimator | Literal["bottom-up"]] = {}
+    for method in methods or ([DEFAULT_ESTIMATOR] if is_sweep else []):
+        if isinstance(method, str):
+            require_among(method, [*ESTIMATORS, BOTTOM_UP], "a method to simulate")
+            named[method] = ESTIMATORS.get(method) or BOTTOM_UP
+        else:
+            changed = "".join(f", {name}={value}" for name, value in method.changed_settings.items())
+            named[method.name + changed] = method
+    return named
+
+
+def _plans(study: PublicStudy, methods: Mapping[str, Estimator | str]) -> dict[str, PublicStudy]:
+    """Planning takes seconds, so all the estimators that follow a plan share one."""
+    plan = cache(lambda is_topdown: planned_for(study, TOPDOWN if is_topdown else DEFAULT_ESTIMATOR))
+    return {name: study if own == BOTTOM_UP else plan(isinstance(own, TopDown)) for name, own in methods.items()}
 
 
 def _private_folder(out: str | PathLike[str] | None, first: object) -> Path:
-    """By default, that of the first release. It is never inside a folder that is meant to be published."""
+    """The report's folder: by default that of the first release, and never inside one that will be published."""
     if out is None:
-        path = Path(first).resolve() if isinstance(first, str | PathLike) else None
+        has_files = isinstance(first, str | PathLike) and not (isinstance(first, Release) and first.is_in_memory)
+        path = Path(cast(str, first)).resolve() if has_files else None
         path = path.parent if path and path.name in (PUBLIC, SIMULATION) else path
         if not path or not any(is_for_publication(path / name) for name in (PUBLIC, SIMULATION)):
-            raise InputError("Say with -o in which folder to write the report.")
+            raise InputError("Say with `out=` in which folder to write the report.")
         return path / PRIVATE
     refuse_inside_a_release(out)
     return Path(out) / PRIVATE
@@ -162,7 +224,7 @@ def _homes(
 
 def _about(assessor: Assessor, methods: Sequence[MethodRuns]) -> str:
     runs = {method.name: len(method.runs) for method in methods}
-    listed = "; ".join(f"{name}, {count} run{'s' * (count > 1)}" for name, count in runs.items())
+    listed = "; ".join(f"{name}, {count} {'runs' if count > 1 else 'run'}" for name, count in runs.items())
     study = assessor.study
     people = f"{assessor.truth.leaves.sum():,} {study.settings.privacy.units}"
     return f"{people} in {study.tree.leaves:,} {study.codes.name} areas. Compared: {listed}."

@@ -1,73 +1,72 @@
-"""Releases that are simulated for a report, by several methods and at several budgets."""
+"""The one runner that simulates releases and scores them. `evaluate`, `compare`, the brief and the console use it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from fractions import Fraction
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Final, Literal, NamedTuple
 
 from tallyveil.arrays import Histograms
-from tallyveil.assess.assessor import Assessed, Assessor
-from tallyveil.assess.counts import Counts
 from tallyveil.cores import in_threads
 from tallyveil.errors import InputError
-from tallyveil.estimate.registry import ESTIMATORS
-from tallyveil.planning.planner import planned
+from tallyveil.estimate.bayes.model import Bayes
+from tallyveil.estimate.estimator import Estimator
+from tallyveil.estimate.topdown import TopDown
 from tallyveil.planning.simulation import simulate
-from tallyveil.planning.split import evenly_split
-from tallyveil.privacy.accounting import DEFAULT_DELTA, PrivacyLoss
+from tallyveil.privacy.accounting import DEFAULT_DELTA, Budget, PrivacyLoss
 from tallyveil.progress import progress_bar
 from tallyveil.report.wording import guarantee_in_words
 from tallyveil.study.public import PublicStudy
 from tallyveil.tradeoffs.bottom_up import bottom_up
 
-BOTTOM_UP, TOPDOWN = "bottom-up", "topdown"
+BOTTOM_UP: Final = "bottom-up"
+DEFAULT_ESTIMATOR, TOPDOWN = Bayes(), TopDown()
 MOST_BUDGETS = 24
 SAME_SPLIT = ", and is split as the study's own budget is"
 
 
 class Simulation(NamedTuple):
-    method: str
-    epsilon: float | None  # or the study's own budget
-    seed: int
+    plan: PublicStudy  # the study with the budget and the `[measure]` to try
+    method: Estimator | Literal["bottom-up"] = DEFAULT_ESTIMATOR
+    seed: int = 0
+    name: str = ""
 
 
-def simulated(assessor: Assessor, kept: Histograms, jobs: Sequence[Simulation], progress: bool) -> list[Assessed]:
-    """Releases of the rows that are `kept` under any cap."""
-    study, methods = assessor.study, {job.method for job in jobs}
-    plans = dict.fromkeys(methods, study)
-    if not study.settings.measure:
-        plans[TOPDOWN] = evenly_split(study)
-        if pooling := methods - {TOPDOWN, BOTTOM_UP}:
-            with progress_bar("Planning", None, progress):
-                plans |= dict.fromkeys(pooling, planned(study))
+@dataclass(frozen=True)
+class Experiment:
+    """A population to simulate releases of. All counts have the leaves of `study`, whatever order a plan gives them."""
 
-    def run(job: Simulation) -> Assessed:
-        plan = plans[job.method] if job.epsilon is None else at_epsilon(plans[job.method], job.epsilon)
-        counts = simulated_counts(plan, study, kept, job.method, job.seed)
-        advance(1)
-        return assessor.assess(Counts(study.schema, counts))
+    study: PublicStudy
+    kept: Histograms  # the true counts, without the rows that a cap drops
 
-    with progress_bar("Simulating", len(jobs), progress) as advance:
-        return in_threads(run, jobs)
+    def counts(
+        self, simulation: Simulation, threads: int = 1, advance: Callable[[int], None] = lambda _: None
+    ) -> Histograms:
+        plan, method, seed, _ = simulation
+        truth = self.kept[plan.leaves_in(self.study)]
+        if isinstance(method, Estimator):
+            return simulate(plan, truth, method, seed, threads, advance)[self.study.leaves_in(plan)]
+        return bottom_up(plan, truth, seed)[self.study.leaves_in(plan)]
 
+    def run[T](
+        self,
+        simulations: Sequence[Simulation],
+        score: Callable[[Simulation, Histograms], T],
+        progress: bool = False,
+        refused: Callable[[str, InputError], T] | None = None,
+    ) -> list[T]:
+        """Score each simulation, on all cores. If one cannot be run, `refused` gives its result from its name."""
 
-def simulated_counts(
-    plan: PublicStudy,
-    study: PublicStudy,
-    truth: Histograms,
-    method: str,
-    seed: int,
-    threads: int = 1,
-    advance: Callable[[int], None] = lambda _: None,
-) -> Histograms:
-    """The truth and the result are in the order of the leaves of `study`, which a plan may have changed."""
-    truth = truth[plan.leaves_in(study)]
-    counts = (
-        bottom_up(plan, truth, seed)
-        if method == BOTTOM_UP
-        else simulate(plan, truth, ESTIMATORS[method], seed, threads, advance)
-    )
-    return counts[study.leaves_in(plan)]
+        def scored(simulation: Simulation) -> T:
+            try:
+                return score(simulation, self.counts(simulation))
+            except InputError as error:
+                if refused is None:
+                    raise
+                return refused(simulation.name, error)
+            finally:
+                advance(1)
+
+        with progress_bar("Simulating", len(simulations), progress) as advance:
+            return in_threads(scored, simulations)
 
 
 def check_epsilons(epsilons: Sequence[float]) -> None:
@@ -76,10 +75,9 @@ def check_epsilons(epsilons: Sequence[float]) -> None:
 
 
 def at_epsilon(study: PublicStudy, epsilon: float) -> PublicStudy:
-    """With the same kind of noise, at another epsilon."""
-    privacy = study.settings.privacy
-    delta = None if privacy.is_pure else privacy.delta or DEFAULT_DELTA
-    privacy = privacy.model_copy(update={"rho": None, "epsilon": Fraction(str(epsilon)), "delta": delta})
+    """The study at another epsilon, with the same kind of noise."""
+    own = study.settings.privacy
+    privacy = Budget(epsilon=epsilon, delta=None if own.is_pure else own.delta or DEFAULT_DELTA).within(own)
     return replace(study, settings=study.settings.model_copy(update={"privacy": privacy}))
 
 
@@ -96,9 +94,9 @@ def simulation_notes(
         yield f"Each epsilon is {kind}, with {privacy.neighbours} neighbours{split}."
     elif methods:
         yield f"Simulated at {guarantee_in_words(PrivacyLoss.declared(privacy).guarantee())}."
-    if TOPDOWN in methods:
+    if TOPDOWN.name in methods:
         yield "topdown is a re-implementation of the US Census Bureau's design, not its code."
-    if TOPDOWN in methods and not study.settings.measure:
+    if TOPDOWN.name in methods and not study.settings.measure:
         yield "The study has no [measure]. So topdown splits the budget evenly, and other estimators follow a plan."
     if BOTTOM_UP in methods:
         yield (

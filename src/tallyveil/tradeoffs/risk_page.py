@@ -8,13 +8,15 @@ from tallyveil.disclosure.attacks.attack_page import BASELINES, NO_PROOF, tables
 from tallyveil.disclosure.tables.published import Published
 from tallyveil.report import risk_charts
 from tallyveil.report.pages import Exhibit, report_page, rounded, table_exhibit
-from tallyveil.tradeoffs.comparison import UNPROTECTED
 
+UNPROTECTED, TRADITIONAL = "no protection", "traditional"
 PANELS = {"everyone": "Everyone", "unlike": "People unlike their neighbours"}
 NOTES = [
     "Each point is one simulated run. Only the runs with an epsilon are differentially private.",
     "Error is the sum of the published counts' absolute errors, per 100 that they count, averaged over the kinds of "
     "area. A hidden or merged count takes its value from the best fit to what is shown.",
+]
+PRIVATE_NOTES = [
     "topdown splits the budget as the study's [measure] does, or else evenly. planned is bayes, with a plan for each "
     "epsilon. Only these tables of theirs are attacked. A release also gives every cell, and `choose` attacks that.",
     "An exact total lies outside the guarantee, so epsilon promises less with exact totals than without. "
@@ -55,12 +57,13 @@ def comparison_page(published: Published, figures: pl.DataFrame, notice: str, no
         points,
         risk_charts.risk_by_budget(points),
     )
+    has_budgets = figures["epsilon"].is_not_null().any()
     sections = {
-        "What does each protection leak, and cost?": [trade, *[budgets] * figures["epsilon"].is_not_null().any()],
+        "What does each protection leak, and cost?": [trade, budgets] if has_budgets else [trade],
         "Every run, beside the guesses": list(_tables(figures)),
     }
     summary = {"": list(in_short(figures))}
-    notes = [*NOTES[: 4 if figures["epsilon"].is_not_null().any() else 2], *notes, BASELINES, NO_PROOF]
+    notes = [*NOTES, *(PRIVATE_NOTES if has_budgets else ()), *notes, BASELINES, NO_PROOF]
     return report_page(
         "Protections compared",
         published.study.settings.title,

@@ -16,6 +16,7 @@ from tallyveil.study.public import preset_settings
 from tallyveil.study.validation import RESERVED
 
 WHOLE_CODES = ("GEOCODE", "GEOID", "GEOID10", "GEOID20", "BLOCKID", "BLOCK")
+STATE_DIGITS, COUNTY_DIGITS = 2, 5  # at the start of a block's code
 ROLE = "block assignments"
 # The overlay that each of the Bureau's files gives, by the end of its name.
 KINDS = {
@@ -43,8 +44,38 @@ NO_VALUE = r"(?i)^(na|n/a|nan|null|none|-)$"
 TOTAL_ROW = r"(?i)^\D*\btotals?\b\D*$"
 
 
+class Overlay(NamedTuple):
+    """A kind of area in the Bureau's own files."""
+
+    columns: tuple[str, ...]  # of which the first that is filled counts
+    width: int
+    within: int  # how much of a block's code makes a code of this kind unique
+
+    def unique_code(self, column: str) -> pl.Expr:
+        """The code with its prefix. The Bureau fills the whole width with nines or Zs for "in none", which is null."""
+        code = padded(column, self.width)
+        is_in_none = code.is_in(["9" * self.width, "Z" * self.width])
+        return pl.when(~is_in_none).then(pl.col("block").str.head(self.within) + code)
+
+
+OVERLAYS = {
+    "tribal_area": Overlay(("AIANHH", "AIANNH"), 4, 0),
+    "place": Overlay(("PLACE",), 5, STATE_DIGITS),
+    "county_subdivision": Overlay(("COUSUB",), 5, COUNTY_DIGITS),
+    "congressional_district": Overlay(("CD", "CD116"), 2, STATE_DIGITS),
+    "senate_district": Overlay(("SLDU", "SLDU18"), 3, STATE_DIGITS),
+    "house_district": Overlay(("SLDL", "SLDL18"), 3, STATE_DIGITS),
+    "voting_district": Overlay(("VTD",), 6, COUNTY_DIGITS),
+    "school_district": Overlay(("SDUNI", "SDELM", "SDSEC"), 5, STATE_DIGITS),
+}
+
+
+def padded(column: str, width: int) -> pl.Expr:
+    return pl.col(column).str.strip_suffix(".0").str.zfill(width)
+
+
 class Assignment(NamedTuple):
-    districts: pl.Series  # of each block, named as the overlay
+    districts: pl.Series  # each block's district, in a series named as the overlay
     marked_none: Bools  # the blocks that the Bureau itself puts in no district
 
 
@@ -66,7 +97,7 @@ def read_assignments(files: Sequence[str | PathLike[str]], blocks: pl.Series) ->
 
 
 def read_assignment(path: Path, blocks: pl.Series, wanted: str | None = None) -> Assignment:
-    """`wanted` chooses the column of districts, if the file has several. The default is DISTRICT."""
+    """Read one file of assignments. If it has several columns of districts, `wanted` chooses one (or DISTRICT)."""
     sheet, block, column = _read_columns(path, wanted)
     listed, codes, name = sheet.unique(block), district_codes(sheet, column), _overlay_name(path)
     bureau = _bureau_overlay(path, sheet.headings, codes)
@@ -82,7 +113,7 @@ def read_assignment(path: Path, blocks: pl.Series, wanted: str | None = None) ->
 
 
 def district_codes(sheet: Sheet, column: str) -> pl.Series:
-    """Among numbered districts, the NA that R writes is a blank and 9.0 is 9. Among names, they may be meant."""
+    """The districts' codes. If they are numbers, R's NA is read as a blank and 9.0 as 9. Names stay as they are."""
     codes = sheet.spelled_one_way(column)
     given = pl.select(pl.when(~codes.str.contains(NO_VALUE)).then(codes)).to_series().alias(column)
     if given.str.contains(r"^[0-9]+\.0$").all():
@@ -162,36 +193,3 @@ def _covered_blocks(name: str, blocks: pl.Series, listed: pl.Series, *, must_be_
 
 def _share_prefix(codes: pl.Series, others: pl.Series, digits: int) -> pl.Series:
     return codes.str.head(digits).is_in(others.str.head(digits).unique().implode())
-
-
-STATE_DIGITS, COUNTY_DIGITS = 2, 5  # at the start of a block's code
-
-
-class Overlay(NamedTuple):
-    """A kind of area in the Bureau's own files."""
-
-    columns: tuple[str, ...]  # of which the first that is filled counts
-    width: int
-    within: int  # how much of a block's code makes a code of this kind unique
-
-    def unique_code(self, column: str) -> pl.Expr:
-        """Null for "in none", which the Bureau writes as nines or Zs in the whole width: district 099 is a real one."""
-        code = padded(column, self.width)
-        is_in_none = code.is_in(["9" * self.width, "Z" * self.width])
-        return pl.when(~is_in_none).then(pl.col("block").str.head(self.within) + code)
-
-
-OVERLAYS = {
-    "tribal_area": Overlay(("AIANHH", "AIANNH"), 4, 0),
-    "place": Overlay(("PLACE",), 5, STATE_DIGITS),
-    "county_subdivision": Overlay(("COUSUB",), 5, COUNTY_DIGITS),
-    "congressional_district": Overlay(("CD", "CD116"), 2, STATE_DIGITS),
-    "senate_district": Overlay(("SLDU", "SLDU18"), 3, STATE_DIGITS),
-    "house_district": Overlay(("SLDL", "SLDL18"), 3, STATE_DIGITS),
-    "voting_district": Overlay(("VTD",), 6, COUNTY_DIGITS),
-    "school_district": Overlay(("SDUNI", "SDELM", "SDSEC"), 5, STATE_DIGITS),
-}
-
-
-def padded(column: str, width: int) -> pl.Expr:
-    return pl.col(column).str.strip_suffix(".0").str.zfill(width)

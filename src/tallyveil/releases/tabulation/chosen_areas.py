@@ -1,7 +1,4 @@
-"""The areas that a table is for: a level, an overlay, or those in a file.
-
-The finest areas that lie in no district, so that their people never drop out of a table unremarked.
-"""
+"""The areas that a table is for, and the finest areas that lie in none of them and must not go unnoticed."""
 
 from dataclasses import asdict, dataclass
 from os import PathLike
@@ -36,12 +33,12 @@ class Unassigned:
         return asdict(self)
 
     def log(self) -> None:
-        """Python prints this on standard error unless the caller has set up logging. It is never raised."""
+        """Log a warning, which Python prints on standard error unless the caller has set up logging."""
         logger.warning(self.note, extra={"unassigned": self.as_json()})
 
 
 def describe_unassigned(kind: str, codes: pl.Series, is_in_none: Bools, counts: Ints | None, units: str) -> Unassigned:
-    """`counts` are the totals of the finest areas. The note is made public, so they must be published ones."""
+    """Describe the finest areas that lie in no district. The note is public, so `counts` must be released totals."""
     outside = codes.filter(is_in_none)
     note = f"No {kind} covers {len(outside):,} of the {len(codes):,} finest areas"
     count, example = None, outside[0]
@@ -65,7 +62,7 @@ def with_unassigned(result: dict[str, Any], overlays: pl.DataFrame, counts: Ints
 
 class Chosen(NamedTuple):
     listed: pl.DataFrame  # the columns that name the areas, of which the whole region has none
-    of_leaf: Ints  # or -1
+    of_leaf: Ints  # each leaf's area, or -1 for none
     marked_none: Bools  # the leaves that a file of the Bureau's puts in no area
 
     @property

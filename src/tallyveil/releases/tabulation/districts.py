@@ -107,7 +107,7 @@ def _deviations(counts: Inference, members: Histograms, tolerance: float) -> dic
 
 
 def _shares(counts: Inference, members: Histograms, group_of: Ints, threshold: float) -> dict[str, Floats]:
-    """Each cell's group is 0 outside the base, 1 for the rest of it and 2 for the minority."""
+    """The minority's share. Each cell's group is 0 outside the base, 1 for the rest of it and 2 for the minority."""
     people, true = counts.sums(members, group_of, 3), counts.estimates(members, group_of, 3)
     weights = np.array([0, -threshold, 1 - threshold])
     chance = _chance_above_0(true.values @ weights, true.variances @ weights**2)

@@ -14,6 +14,7 @@ from tallyveil.releases.tabulation.chosen_areas import Chosen, Unassigned, chose
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, bin_labels
 lazy from tallyveil.releases.tabulation import rates
+lazy from tallyveil.releases.tabulation.numerators import read_numerator
 
 if TYPE_CHECKING:
     from tallyveil.releases.release import Release
@@ -71,7 +72,7 @@ def make_table(release: Release, request: TableRequest) -> tuple[pl.DataFrame, U
     result, below = pl.DataFrame([*keys, count.alias("count")]), request.denominator
     if request.has_rate:
         rates.require_room(result)
-    events = None if request.numerator is None else rates.read_numerator(request.numerator, keys)
+    events = None if request.numerator is None else read_numerator(request.numerator, keys)
     if request.interval:
         low, high, reliability = release.inference.intervals(chosen.members, table, request.interval)
         result = _with(result, low=low.ravel()[rows], high=high.ravel()[rows], reliability=reliability[rows])

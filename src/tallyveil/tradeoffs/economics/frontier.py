@@ -61,7 +61,7 @@ class Geometric(ClosedForm):
 
 
 def randomized_response(people: float) -> Frontier:
-    """For a share, with the best design. Its noise has the variance of a geometric draw, divided by 2N."""
+    """The frontier for a share, under the best design. Its variance is that of a geometric draw, divided by 2N."""
     return Geometric(1 / (2 * people))
 
 
@@ -93,7 +93,7 @@ class Simulated:
 
     epsilons: Floats
     losses: Floats  # [epsilon, run]: the sum of squared errors
-    least_loss: float = 1e-300  # of a run with any error at all
+    least_loss: float = 1e-300  # the smallest loss that a run with any error can have
 
     @property
     def span(self) -> tuple[float, float]:
@@ -106,7 +106,7 @@ class Simulated:
         return self.accuracy(epsilon) * float(self._curve(math.log(epsilon), 1)) / epsilon
 
     def resampled(self, rng: np.random.Generator) -> Simulated:
-        """As other runs might have come out."""
+        """A bootstrap replicate of the curve."""
         runs = self.losses.shape[1]
         return Simulated(
             self.epsilons, self.losses[:, rng.integers(runs, size=runs)], self.least_loss * rng.chisquare(1) + 1e-300

@@ -1,7 +1,4 @@
-"""Money that follows noisy counts, as in the Title I grants to US school districts.
-
-Files of school districts, and of what states spend for each pupil.
-"""
+"""Money that follows noisy counts, as in the Title I grants to US school districts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,13 +38,9 @@ def read_districts(source: TableSource, by_state: TableSource | None, year: int 
     names = SAIPE if "ESTIMATED_POPULATION_5_17" in headings else {name: name for name in SAIPE}
     has_state = by_state is not None or names is SAIPE or "STATE" in headings
     has_spending = by_state is None and "SPENDING" in headings
-    labels = ["state"] * has_state + ["name"]
-    sheet = read_table(
-        source,
-        [names[name] for name in (*labels, "eligible", "children")] + ["spending"] * has_spending,
-        "districts",
-        unused=True,
-    )
+    labels = ["state", "name"] if has_state else ["name"]
+    columns = [names[name] for name in (*labels, "eligible", "children")]
+    sheet = read_table(source, [*columns, "spending"] if has_spending else columns, "districts", unused=True)
     if sheet.frame.is_empty():
         raise InputError(f"{sheet.name} lists no districts.")
     refuse_totals(sheet, "a district", [names[name] for name in labels])
@@ -73,13 +66,12 @@ def read_districts(source: TableSource, by_state: TableSource | None, year: int 
 def _spending(source: TableSource, year: int | None) -> dict[str, float]:
     headings = read_headings(source, ["state", "spending", "year", "USPS", "CURRENT_PER_PUPIL"], "spending")
     state, amount = ("USPS", "CURRENT_PER_PUPIL") if "CURRENT_PER_PUPIL" in headings else ("state", "spending")
-    sheet = read_table(
-        source, [state, amount, *["year"] * (year is not None or "YEAR" in headings)], "spending", unused=True
-    )
+    columns = [state, amount, "year"] if year is not None or "YEAR" in headings else [state, amount]
+    sheet = read_table(source, columns, "spending", unused=True)
     if "year" in sheet.frame:
         years = sheet.whole_numbers("year")
         if (year is None and len(set(years)) > 1) or (year is not None and year not in years):
-            raise InputError(f"{sheet.name} is for {', '.join(map(str, np.unique(years)))}. Choose one with --year.")
+            raise InputError(f"{sheet.name} is for {', '.join(map(str, np.unique(years)))}. Choose one with `year=`.")
         sheet = sheet.filter((years == year) | (year is None))
     refuse_totals(sheet, "a state", [state])
     sheet = sheet.with_columns([pl.col(state).str.to_uppercase()])
@@ -99,7 +91,7 @@ class Grants:
         return (counts >= self.least_count) & (counts > self.least_share * self.children)
 
     def paid(self, counts: Floats) -> Floats:
-        """On counts as [run, district]. Per head a negative count is taken as it is, as in the paper."""
+        """The grants for counts as [run, district]. The per-head formula takes negative counts, as the paper does."""
         if self.formula == "per-head":
             return self.spending * counts
         if self.formula == "threshold":
@@ -109,7 +101,7 @@ class Grants:
         return np.asarray(claims * pot / np.maximum(claims.sum(axis=-1, keepdims=True), 1e-300))
 
     def frontier(self, runs: int) -> Simulated:
-        """Every epsilon has the same draws, scaled, which keeps the curve smooth."""
+        """Simulate the frontier. Every epsilon scales the same draws, which keeps the curve smooth."""
         due = self.paid(self.eligible)
         losses = [
             [((self.paid(self.eligible + noise / epsilon) - due) ** 2).sum(axis=1) for epsilon in EPSILONS]
@@ -118,7 +110,7 @@ class Grants:
         return Simulated(EPSILONS, np.hstack(losses))
 
     def outcomes(self, epsilon: float, runs: int) -> tuple[pl.DataFrame, Floats]:
-        """Each district's, and each run's sum of squared errors."""
+        """Return each district's expected gain and error, and each run's sum of squared errors."""
         due, sums, losses = self.paid(self.eligible), np.zeros((4, len(self.eligible))), []
         for noise in self._noise(runs):
             counts = self.eligible + noise / epsilon
@@ -133,9 +125,9 @@ class Grants:
             "rmse": np.sqrt(square),
             "mean_absolute_error": size,
         }
-        return pl.DataFrame(
-            table | ({"chance_of_crossing": crossings} if self.formula == "threshold" else {})
-        ), np.concatenate(losses)
+        if self.formula == "threshold":
+            table["chance_of_crossing"] = crossings
+        return pl.DataFrame(table), np.concatenate(losses)
 
     def _noise(self, runs: int) -> Iterator[Floats]:
         """Laplace noise at epsilon 1. This is a simulation, and protects nothing."""

@@ -1,4 +1,4 @@
-"""What a budget lets an attacker conclude about one person, who knows all about everyone else."""
+"""What a budget lets an attacker who knows all about everyone else conclude about one person."""
 
 import math
 from dataclasses import replace
@@ -45,7 +45,7 @@ def between_records(budget: PrivacyLoss) -> PrivacyLoss:
 
 
 def given_away(settings: Settings) -> list[str]:
-    """By each exact table, at any budget."""
+    """A sentence on what each invariant reveals, whatever the budget."""
     sentences = []
     for rule in settings.exact:
         learnt = {"total": [], "detailed": ["whole record"]}.get(rule.table, rule.table.split("*"))
@@ -58,9 +58,10 @@ def given_away(settings: Settings) -> list[str]:
 
 @lru_cache(256)
 def _best_guess(rho: float, prior: float) -> float:
-    """A guess is itself a release, so its two distributions keep every Renyi bound. That limits hits by false alarms.
+    """An upper bound on the chance of guessing right under rho-zCDP.
 
-    Each step of the grid is given its best hits and its fewest false alarms, so the result is an upper bound.
+    A guess is post-processing, so it obeys every Renyi bound, which limits its true-positive rate at each
+    false-positive rate. Each step of the grid gets the best of both ends, so the grid errs on the safe side.
     """
     low, high = LOG_ODDS.copy(), np.full_like(LOG_ODDS, 60.0)
     for _ in range(20):
@@ -72,6 +73,6 @@ def _best_guess(rho: float, prior: float) -> float:
 
 
 def _within(rho: float, one: Floats, other: Floats) -> Any:
-    """Of two coins, given as log odds."""
+    """Whether the Renyi divergences between two coins, given as log odds, are all within what rho allows."""
     heads, tails = (ORDERS * log_expit(sign * one) + (1 - ORDERS) * log_expit(sign * other) for sign in (1, -1))
     return (np.logaddexp(heads, tails) <= rho * ORDERS * (ORDERS - 1)).all(axis=0)

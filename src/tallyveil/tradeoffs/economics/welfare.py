@@ -1,7 +1,4 @@
-"""The figures behind the charts of a choice.
-
-The epsilon at which a little more privacy loss costs society just what the added accuracy is worth.
-"""
+"""The epsilon at which a little more privacy loss costs society just what the added accuracy is worth."""
 
 import math
 from collections.abc import Sequence
@@ -17,8 +14,8 @@ from tallyveil.report.choice_charts import COSTS
 from tallyveil.tradeoffs.economics.frontier import Frontier, Simulated
 
 GRID, RESAMPLES = 120, 40
-CERTAIN = 500  # an epsilon past which its exponential would only overflow
-IDENTITY_THEFT = 1400.0  # its mean cost in dollars, which Abowd and Schmutte take for that of a unit of epsilon
+CERTAIN = 500  # The exponential of a larger epsilon would overflow.
+IDENTITY_THEFT = 1400.0  # Abowd and Schmutte price a unit of epsilon at this mean cost in dollars.
 POINTS = 36
 
 
@@ -32,13 +29,13 @@ class Group(NamedTuple):
 
 
 def everyone(people: float, privacy: float = IDENTITY_THEFT) -> Group:
-    """As one group, whose members share the harm of errors."""
+    """The whole population as one group, whose members share the harm of errors."""
     return Group("everyone", people, privacy, 1 / people)
 
 
 @dataclass(frozen=True)
 class Society:
-    """Its loss is K epsilon + B (squared error) / D, where K and B are sums over people.
+    """Society's loss is K epsilon + B (squared error) / D, where K and B are sums over people.
 
     D is the size of error whose harm equals its face value. Without it the answer would depend on the unit of money.
     """
@@ -75,7 +72,7 @@ def society_of(groups: Sequence[tuple[str, float, float, float]], loss_scale: fl
 
 
 def optimum(society: Society, frontier: Frontier) -> float:
-    """A grid finds the best region, since a simulated frontier need not be concave. The margins then meet in it."""
+    """The best epsilon. A simulated frontier need not be concave, so a grid search comes before the root finder."""
 
     def net_gain(epsilon: float) -> float:
         return society.accuracy * frontier.slope(epsilon) - society.marginal_cost(epsilon)

@@ -21,7 +21,7 @@ from tallyveil.planning.split import allocate
 from tallyveil.study.public import PublicStudy, revised
 from tallyveil.tradeoffs.appraisal import Appraisal, Money
 from tallyveil.tradeoffs.brief import without_targets
-from tallyveil.tradeoffs.experiment import simulated_counts
+from tallyveil.tradeoffs.experiment import Simulation
 from tallyveil.tradeoffs.trial import Attacking, trial_for
 from tallyveil.web.decide.committee import MIDDLE, STEPS, ReleaseDesign, Values, at_step, reweighted
 from tallyveil.web.jobs import Job
@@ -29,7 +29,7 @@ from tallyveil.web.jobs import Job
 KEPT_COUNTS = 20_000_000  # non-zero cells of earlier simulations
 PAUSE_SECONDS, AHEAD_SECONDS = 1, 60
 DEMO_NOTE = "This region and its people are invented."
-Run = tuple[ReleaseDesign, int]  # and its seed
+type Run = tuple[ReleaseDesign, int]  # a design and a seed
 
 
 class Workshop:
@@ -39,7 +39,6 @@ class Workshop:
         self.study, self.trial = without_targets(study), trial_for(study, records, stand_in, None, Attacking(), 0)
         if is_demo:
             self.trial = replace(self.trial, notice="", notes=[DEMO_NOTE, *self.trial.notes[1:]])
-        self._layout, self._kept = self.trial.request.published.study, self.trial.request.kept
         self._split, self._plan = cache(self._make_split), lru_cache(32)(self._make_plan)
         self._assessor = lru_cache(4)(self._make_assessor)
         self._counts: OrderedDict[Run, Histograms] = OrderedDict()
@@ -50,7 +49,7 @@ class Workshop:
     def options(self, values: Values) -> Appraisal:
         money = Money(values.per_head, {values.funded[0]: [values.funded[1]]} if values.funded else {})
         self.study.schema.where(money.funded)
-        return Appraisal(self.study, self.trial.request, self.trial.scorer, self._assessor(values.area), money)
+        return Appraisal(self.study, self.trial, self._assessor(values.area), money)
 
     def plan(self, design: ReleaseDesign, job: Job) -> PublicStudy:
         """Planning goes on while anyone wants its split, so that moving a slider does not start it again."""
@@ -88,7 +87,7 @@ class Workshop:
 
     def _simulated(self, run: Run, plan: PublicStudy, job: Job, threads: int) -> Histograms:
         if (counts := self._counts.get(run)) is None:
-            counts = simulated_counts(plan, self._layout, self._kept, "bayes", run[1], threads, job.advance)
+            counts = self.trial.experiment.counts(Simulation(plan, seed=run[1]), threads, job.advance)
         with self._keeping:
             self._counts[run] = counts
             self._counts.move_to_end(run)
@@ -97,7 +96,7 @@ class Workshop:
         return counts
 
     def study_file(self, design: ReleaseDesign, job: Job) -> str:
-        """With the split that was simulated, so that a release does not plan again."""
+        """The text of a study file with the split that was simulated, so that a release does not plan again."""
         heading = f"# Save this beside the study's own file, as its paths are relative.\n# {self.trial.notes[0]}\n"
         settings = self.plan(design, job).settings
         left = [entry for entry in settings.unconfirmed if entry != "privacy.budget"]
@@ -119,4 +118,4 @@ class Workshop:
         return planned(revised(at_step(self.study, step), measure={}), advance)
 
     def _make_assessor(self, area: str | None) -> Assessor:
-        return Assessor(self._layout, self.trial.request.truth, area)
+        return Assessor(self.trial.experiment.study, self.trial.request.truth, area)
