@@ -86,9 +86,8 @@ def test_a_studys_own_records_are_no_stand_in():
 
 
 def test_estimators_with_settings_are_told_apart_in_a_report():
-    ((name, value),) = (changed := tv.Bayes(**{FIELD: VALUE})).changed_settings.items()
-    summary = tv.evaluate(tv.Study.example(), simulate=["bayes", changed], out="out").summary
-    assert list(summary) == ["bayes", f"bayes, {name}={value}"]
+    summary = tv.evaluate(tv.Study.example(), simulate=["bayes", tv.Bayes(sum_weight=2)], out="out").summary
+    assert list(summary) == ["bayes", "bayes, sum_weight=2"]
 
 
 def test_rates_over_another_simulation():

@@ -144,7 +144,7 @@ class PrivacyLoss:
     def calibrate(self, sensitivity: int) -> Noise:
         """The noise for whole-number answers with this sensitivity to one row: in L1, or for zCDP in L2 squared.
 
-        The geometric mechanism costs sensitivity / scale (Ghosh, Roughgarden and Sundararajan, arXiv 0811.2841), and
+        The geometric mechanism costs sensitivity / scale (Ghosh, Roughgarden and Sundararajan, 2009), and
         the discrete Gaussian sensitivity / (2 sigma^2) (Canonne, Kamath and Steinke, arXiv 2004.00010). By the triangle
         inequality, one unit's k rows move the answers at most k times as far, in either norm.
         """
