@@ -1,1 +1,1 @@
-"""Whole numbers whose sums lie in ranges: finding some, and proving what holds for all."""
+"""Integer feasibility problems: find counts whose sums lie in given ranges, and prove bounds on all solutions."""

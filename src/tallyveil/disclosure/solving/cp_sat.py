@@ -1,4 +1,4 @@
-"""Proofs, by CP-SAT. It works in whole numbers throughout, so no tolerance comes into them."""
+"""Exact solving with OR-Tools' CP-SAT. It uses integers throughout, so its proofs involve no tolerance."""
 
 import math
 import time
@@ -11,15 +11,15 @@ lazy from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 from tallyveil.arrays import Bools, Ints
 from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, System
 
-SMALL = 100  # unknowns, below which the solver's own presolve costs more than it saves
+SMALL = 100  # With fewer unknowns than this, CP-SAT's own presolve costs more than it saves.
 STRATEGIES = 8
 
 
 class Clock:
-    """The time left for proofs. No one question may take more than a share of the whole."""
+    """The time budget for the solver. One call may take at most `share` of the whole."""
 
     def __init__(self, seconds: float, share: float = 0.25, *, searches: bool = True) -> None:
-        """The local search for other solutions is not timed, but can be left out."""
+        """Local search for other solutions is not timed. `searches=False` skips it."""
         self._end, self._each, self.searches = time.monotonic() + seconds, share * seconds, searches
 
     def is_running(self) -> bool:
@@ -32,14 +32,14 @@ class Clock:
 
 class Outcome(NamedTuple):
     values: Ints | None  # a solution, if one was found
-    is_proved: bool  # that it is the best, or that there is none
-    bound: int = UNLIMITED  # no solution has a higher objective
+    is_proved: bool  # whether `values` is proved optimal or, if it is None, the model is proved infeasible
+    bound: int = UNLIMITED  # an upper bound on the objective
 
 
 class Model:
     def __init__(self, system: System) -> None:
         self._model = CpModel()
-        # Means and medians are hard, and several strategies at once are surer than one, even on few cores.
+        # Means and medians are hard. A portfolio of strategies solves them more reliably, even on few cores.
         self._workers = STRATEGIES if len(system.weighted) > SMALL else 1
         self._is_unlimited = system.upper >= UNLIMITED
         self.upper = np.where(self._is_unlimited, _large_enough(system), system.upper)
@@ -47,23 +47,24 @@ class Model:
         for rows in (system.sums, system.weighted):
             self._require(rows)
 
-    def is_endless(self, values: Ints) -> bool:
-        """Whether these values come near a limit that only stands in for none."""
+    def is_unbounded(self, values: Ints) -> bool:
+        """Return whether an unbounded unknown comes near its artificial bound, and so may grow without limit."""
         return bool((2 * values >= self.upper)[self._is_unlimited].any())
 
     def any(self, clock: Clock, near: Ints | None = None) -> Outcome:
+        """Find any solution, with `near` as a hint."""
         if near is not None:
             self._model.proto.solution_hint.vars.extend(range(len(near)))
             self._model.proto.solution_hint.values.extend(near.tolist())
         return self._solve(clock)
 
     def highest(self, members: Ints, sign: int, clock: Clock) -> Outcome:
-        """Of `sign` times the sum of these unknowns."""
+        """Maximise `sign` times the sum of these unknowns."""
         self._model.maximize(sign * sum(self._unknowns[at] for at in members))
         return self._solve(clock)
 
     def farthest(self, values: Ints, counted: Bools, clock: Clock) -> Outcome:
-        """In L1 distance from `values`, over the counted unknowns."""
+        """Maximise the L1 distance from `values`, over the counted unknowns."""
         self._model.maximize(self._distance(values, counted))
         return self._solve(clock)
 
@@ -71,10 +72,10 @@ class Model:
         self._model.add(self._distance(values, counted) >= 1)
 
     def _distance(self, values: Ints, counted: Bools) -> LinearExpr:
-        return LinearExpr.sum([self._gap(at, int(values[at])) for at in np.flatnonzero(counted).tolist()])
+        return LinearExpr.sum([self._deviation(at, int(values[at])) for at in np.flatnonzero(counted).tolist()])
 
-    def _gap(self, at: int, value: int) -> LinearExpr | IntVar:
-        """At most |x - value|, and able to reach it. That is x + value - 2 min(x, value)."""
+    def _deviation(self, at: int, value: int) -> LinearExpr | IntVar:
+        """Linearise |x - value| = x + value - 2 min(x, value). The result never exceeds it, and can equal it."""
         unknown, limit = self._unknowns[at], int(self.upper[at])
         if value <= 0 or value >= limit:
             return unknown - value if value <= 0 else value - unknown
@@ -109,7 +110,7 @@ class Model:
 
 
 def _large_enough(system: System) -> int:
-    """Stands in for no limit. Any plain sum can be met below it, and it leaves room for a mean's count and total."""
+    """Return a finite bound for unbounded unknowns. It can meet any plain sum, and has room for a mean's total."""
     limits = np.concatenate([system.sums.low, system.upper[system.upper < UNLIMITED], [1]])
     if not len(system.weighted):
         return int(limits.max()) + 1

@@ -1,4 +1,4 @@
-"""How far from one solution any other can be."""
+"""Bound the L1 distance from one solution to the farthest other solution, for each group of unknowns."""
 
 import time
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from tallyveil.disclosure.solving.cp_sat import Clock, Model
 from tallyveil.disclosure.solving.search import far_from
 from tallyveil.disclosure.solving.system import UNLIMITED, Pieces, System, runs
 
-MOST_SHARED, MOST_ALONE = 200, 10_000  # unknowns in a piece of several groups, and of one
-FAR = 2**32
+MOST_SHARED, MOST_ALONE = 200, 10_000  # the most unknowns to solve exactly in a piece of several groups, and of one
+FAR = 2**32  # stands for an unbounded distance
 
 
 class Distances(NamedTuple):
-    """In L1, for each group of unknowns."""
+    """For each group, the largest distance seen in a solution, and a proved upper bound."""
 
     seen: Ints
     possible: Ints
@@ -23,56 +23,47 @@ class Distances(NamedTuple):
 
 class Measurer:
     def __init__(self, clock: Clock, spare: float) -> None:
-        """Groups that are plainly far from settled get only `spare` seconds of proofs, between them."""
+        """Groups that are already known to vary widely share only `spare` seconds of solver time."""
         self._clock, self._spare = clock, spare
-        self._known: dict[bytes, tuple[int, int]] = {}  # small pieces come again and again
+        self._known: dict[bytes, tuple[int, int]] = {}  # Identical small pieces are common, so results are cached.
 
-    def distances(self, system: System, values: Ints, group_of: Ints, plain: Ints) -> Distances:
-        """Unknowns in group -1 are not counted. A group is plainly far once a solution is seen `plain` away."""
+    def distances(self, system: System, values: Ints, group_of: Ints, wide: Ints) -> Distances:
+        """Unknowns in group -1 are ignored. A group varies widely once a solution is seen `wide[group]` away."""
         pieces, is_counted = Pieces(system), group_of >= 0
         reach = np.minimum(np.maximum(values, system.upper - values), FAR) * is_counted
         apart = np.abs((values if len(system.weighted) else far_from(system, values)) - values) * is_counted
-        found, is_open = Distances(*np.zeros((2, len(plain)), np.int64)), apart < reach
+        found, is_open = Distances(*np.zeros((2, len(wide)), np.int64)), apart < reach
         np.add.at(found.seen, group_of, apart)
         np.add.at(found.possible, group_of, reach)
         for piece in pieces.each(pieces.of_unknown[is_open], self._clock.is_running):
             present, labels = np.unique(group_of[piece.unknowns], return_inverse=True)
             order, spans = runs(labels, len(present))
             for group, members in zip(present.tolist(), (order[span] for span in spans), strict=True):
-                own, is_plain, start = piece.unknowns[members], found.seen[group] >= plain[group], time.monotonic()
-                is_worth_it = is_open[own].any() and len(own) <= MOST_ALONE and not (is_plain and self._spare <= 0)
+                own, is_wide, start = piece.unknowns[members], found.seen[group] >= wide[group], time.monotonic()
+                is_worth_it = is_open[own].any() and len(own) <= MOST_ALONE and not (is_wide and self._spare <= 0)
                 if is_worth_it and self._clock.is_running():
                     seen, possible = self._of_members(piece.system, values[piece.unknowns], members)
                     found.seen[group] += max(0, seen - apart[own].sum())
                     found.possible[group] += min(0, possible - reach[own].sum())
-                    self._spare -= is_plain * (time.monotonic() - start)
+                    self._spare -= is_wide * (time.monotonic() - start)
         return found
 
     def _of_members(self, piece: System, values: Ints, members: Ints) -> tuple[int, int]:
-        """What is seen and what is possible. In a large piece of several groups, only the latter is looked for."""
+        """Return one group's seen distance and bound. A large shared piece gets only a bound, from a relaxation."""
         if len(members) == len(values) or len(values) <= MOST_SHARED or len(piece.weighted):
             return self._farthest(piece, values, np.isin(np.arange(len(values)), members))
         alone = self.distances(piece.loosened(members), values[members], 0 * members, np.array([UNLIMITED]))
         return 0, int(alone.possible[0])
 
     def _farthest(self, system: System, values: Ints, counted: Bools) -> tuple[int, int]:
-        sums, is_endless = system.sums, (system.upper[counted] >= UNLIMITED).any()
+        sums, is_unbounded = system.sums, (system.upper[counted] >= UNLIMITED).any()
         if len(system.weighted):
             seen, possible = self._solved(system, values, counted)
-            return seen, FAR * len(values) if is_endless else possible
-        if is_endless:
+            return seen, FAR * len(values) if is_unbounded else possible
+        if is_unbounded:
             return FAR, FAR * len(values)
-        parts = (
-            sums.matrix.shape,
-            sums.matrix.indptr,
-            sums.matrix.indices,
-            sums.low,
-            sums.high,
-            system.upper,
-            values,
-            counted,
-        )
-        key = np.concatenate(parts).tobytes()
+        pattern = sums.matrix.shape, sums.matrix.indptr, sums.matrix.indices
+        key = np.concatenate([*pattern, sums.low, sums.high, system.upper, values, counted]).tobytes()
         if key not in self._known:
             self._known[key] = self._solved(system, values, counted)
         return self._known[key]

@@ -1,4 +1,7 @@
-"""What follows by arithmetic alone. It settles most unknowns, and parts the rest into small pieces."""
+"""Presolve: fix most unknowns by arithmetic alone, which splits the rest into small pieces.
+
+It alternates bound tightening (Savelsbergh, doi:10.1287/ijoc.6.4.445) with differencing of nested sums.
+"""
 
 from dataclasses import dataclass
 
@@ -13,16 +16,17 @@ MOST_ROUNDS, SWEEPS = 12, 4
 
 @dataclass(frozen=True)
 class Reduced:
-    """A system with the same solutions as a larger one. The arrays are in the numbering of the larger."""
+    """A smaller system that is equivalent to the original. The other fields use the original's indices."""
 
     system: System
-    unknowns: Ints  # those still open
-    rows: Ints  # the sums still open
-    base: Ints  # each unknown is this, plus its value in `system` if it is open
-    shift: Ints  # and likewise each sum
-    failed: Ints  # sums that cannot hold. Nothing that is connected with them can be trusted
+    unknowns: Ints  # the unknowns that are not fixed
+    rows: Ints  # the sums that remain
+    base: Ints  # Each original unknown is this, plus its value in `system` if it is not fixed.
+    shift: Ints  # Each original sum is this, plus its value in `system` if it remains.
+    failed: Ints  # These sums are infeasible. No result for anything connected to them can be trusted.
 
     def whole(self, values: Ints) -> Ints:
+        """Map a solution of the reduced system back to the original unknowns."""
         result = self.base.copy()
         result[self.unknowns] += values
         return result
@@ -56,28 +60,27 @@ def presolve(system: System) -> Reduced:
 
 
 def unfillable(system: System) -> Ints:
-    """The sums that their unknowns' limits alone show cannot hold. It is a quick part of `presolve`."""
+    """Return the sums that bound tightening alone shows to be infeasible. This is much quicker than `presolve`."""
     sums, upper = system.sums, system.upper.copy()
-    return np.flatnonzero(
-        _propagate(lists(sums.matrix), sums.low.copy(), sums.high.copy(), np.zeros_like(upper), upper)
-    )
+    broken = _propagate(lists(sums.matrix), sums.low.copy(), sums.high.copy(), np.zeros_like(upper), upper)
+    return np.flatnonzero(broken)
 
 
 @kernel
 def _propagate(rows: Lists, low: Ints, high: Ints, lower: Ints, upper: Ints) -> Bools:
-    """Narrow each unknown by what the others in each of its sums leave for it. Return the sums that cannot hold."""
+    """Tighten the bounds of the unknowns and of the sums in place, and return which sums are infeasible."""
     broken = np.zeros(len(low), np.bool_)
     for sweep in range(SWEEPS):
         changed = False
         for step in range(len(low)):
             row = step if sweep % 2 else len(low) - 1 - step
-            least, most, endless = 0, 0, 0
+            least, most, unbounded = 0, 0, 0
             for at in range(rows.first[row], rows.first[row + 1]):
                 unknown = rows.items[at]
                 least += lower[unknown]
-                endless += upper[unknown] >= UNLIMITED
+                unbounded += upper[unknown] >= UNLIMITED
                 most += upper[unknown] if upper[unknown] < UNLIMITED else 0
-            if max(least, low[row]) > high[row] or (most < low[row] and not endless):
+            if max(least, low[row]) > high[row] or (most < low[row] and not unbounded):
                 broken[row] = True
                 continue
             for at in range(rows.first[row], rows.first[row + 1]):
@@ -85,12 +88,12 @@ def _propagate(rows: Lists, low: Ints, high: Ints, lower: Ints, upper: Ints) -> 
                 was_lower, was_upper = lower[unknown], upper[unknown]
                 if high[row] < UNLIMITED:
                     upper[unknown] = min(was_upper, high[row] - least + was_lower)
-                if endless == (was_upper >= UNLIMITED):
-                    lower[unknown] = max(was_lower, low[row] - most + (0 if endless else was_upper))
+                if unbounded == (was_upper >= UNLIMITED):
+                    lower[unknown] = max(was_lower, low[row] - most + (0 if unbounded else was_upper))
                 changed |= lower[unknown] != was_lower or upper[unknown] != was_upper
         if not changed:
             break
-    for row in range(len(low)):  # the last sweep may have settled a sum after it was checked
+    for row in range(len(low)):  # The last sweep may have fixed a sum's unknowns after checking it.
         least, most = 0, 0
         for at in range(rows.first[row], rows.first[row + 1]):
             least, most = least + lower[rows.items[at]], min(most + upper[rows.items[at]], UNLIMITED)
@@ -100,7 +103,7 @@ def _propagate(rows: Lists, low: Ints, high: Ints, lower: Ints, upper: Ints) -> 
 
 
 def _differenced(sums: Constraints) -> tuple[Constraints, Ints]:
-    """Take each exact sum away from every sum that contains it. Return how much each has lost."""
+    """Subtract each exact sum from every sum that contains it. Also return the amount taken from each sum."""
     columns, exact = lists(sums.matrix.T.tocsr()), np.flatnonzero(sums.low == sums.high)
     shortest_first = exact[np.argsort(np.diff(sums.matrix.indptr)[exact], kind="stable")]
     taken, first, items = _subtract(lists(sums.matrix), columns, shortest_first, sums.low)
@@ -110,7 +113,7 @@ def _differenced(sums: Constraints) -> tuple[Constraints, Ints]:
 
 @kernel
 def _subtract(rows: Lists, columns: Lists, exact: Ints, value: Ints) -> tuple[Ints, Indices, Indices]:
-    """Each unknown's list of sums shrinks in place, and is returned."""
+    """Do the differencing on `columns`, in place. Return the amounts taken and the new pattern of the columns."""
     first, items = columns
     end, taken, shared = first[1:].copy(), np.zeros_like(value), np.zeros_like(value)
     members = np.empty(len(end), np.int64)
@@ -123,7 +126,7 @@ def _subtract(rows: Lists, columns: Lists, exact: Ints, value: Ints) -> tuple[In
                     size += 1
         if not size:
             continue
-        # Only a sum that has the first member can have them all, so only those are counted, from 1.
+        # Count the members that each other sum shares. Only a sum with the first member can have them all.
         for at in range(first[members[0]], end[members[0]]):
             shared[items[at]] = items[at] != row
         for unknown in members[1:size]:

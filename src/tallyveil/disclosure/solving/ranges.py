@@ -1,6 +1,6 @@
-"""Ranges from a far smaller system, in which unknowns are merged.
+"""Find the least and the greatest value that each sum takes over all solutions.
 
-The least and the most that a sum can be, over all solutions.
+Local search finds values that are attained, and CP-SAT proves bounds, until the two meet or time runs out.
 """
 
 from threading import Lock
@@ -13,14 +13,14 @@ from tallyveil.arrays import Bools, Ints, membership
 from tallyveil.cores import in_threads
 from tallyveil.disclosure.solving.cp_sat import Clock, Model
 from tallyveil.disclosure.solving.presolve import Reduced, presolve
-from tallyveil.disclosure.solving.search import BRIEF, start_walk, stretch
+from tallyveil.disclosure.solving.search import BRIEF, explore_ranges, start_walk
 from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, Piece, Pieces, System
 
 MOST_IN_A_PIECE, ROWS_A_TASK = 4000, 16
 
 
 class Ranges(NamedTuple):
-    """For each sum. Every solution lies from `low` to `high`, and solutions were seen at `least` and at `most`."""
+    """For each sum, proved bounds (`low`, `high`) and the extremes seen in actual solutions (`least`, `most`)."""
 
     low: Ints
     high: Ints
@@ -28,39 +28,41 @@ class Ranges(NamedTuple):
     most: Ints
 
     def joined(self, other: Ranges) -> Ranges:
-        """All that is known from both."""
+        """Combine two results: keep the tighter bounds and the wider extremes."""
         lower, higher = Ranges(*np.minimum(self, other)), Ranges(*np.maximum(self, other))
         return Ranges(higher.low, lower.high, lower.least, higher.most)
 
 
-def presolved_ranges(
-    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
-) -> Ranges:
-    """As `ranges`, all in the numbering of the system that was reduced."""
-    rows, unknowns, ends = reduced.rows, reduced.unknowns, np.tile(reduced.shift, (4, 1))
-    values = (solution - reduced.base)[unknowns]
-    ends[:, rows] += ranges(reduced.system, values, lowest[rows], highest[rows], group_of[unknowns], clock)
-    return Ranges(*np.minimum(ends, UNLIMITED))
-
-
 def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock) -> Ranges:
-    """Close the gap at the lower end of the sums marked `lowest`, and at the upper end of those marked `highest`.
+    """Find the minimum of the sums marked `lowest`, and the maximum of those marked `highest`.
 
-    Where a piece is too large to solve, only the unknowns in the same groups as the sum's are looked at.
+    A piece that is too large to solve is relaxed to the unknowns that share a group with those of the sum.
     """
     sums, wanted = system.sums.matrix @ solution, lowest | highest
     found = Ranges(system.sums.low.copy(), np.minimum(system.sums.high, system.most), sums, sums.copy())
     if clock.searches and not len(system.weighted):
         found.most[found.high >= UNLIMITED] = UNLIMITED
         walk = start_walk(system, solution.copy(), solution.astype(float), BRIEF)
-        stretch(walk, lowest, highest, found.least, found.most)
+        explore_ranges(walk, lowest, highest, found.least, found.most)
     prover = _Prover(system, Pieces(system, wanted), found, lowest, highest, group_of, clock)
-    prover.close(found.least == found.most)  # whether a sum can vary at all matters most
+    prover.close(found.least == found.most)  # These go first: whether a sum can vary at all matters most.
     prover.close(wanted)
     return found
 
 
+def presolved_ranges(
+    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+) -> Ranges:
+    """Run `ranges` on a presolved system. The arguments and the result use the original system's indices."""
+    rows, unknowns, ends = reduced.rows, reduced.unknowns, np.tile(reduced.shift, (4, 1))
+    values = (solution - reduced.base)[unknowns]
+    ends[:, rows] += ranges(reduced.system, values, lowest[rows], highest[rows], group_of[unknowns], clock)
+    return Ranges(*np.minimum(ends, UNLIMITED))
+
+
 class _Prover:
+    """Closes the gap between the proved bounds and the extremes seen, by CP-SAT. It updates `found` in place."""
+
     def __init__(
         self, system: System, pieces: Pieces, found: Ranges, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
     ) -> None:
@@ -95,13 +97,13 @@ class _Prover:
                     self._push(Model(piece.system.loosened(near)), np.searchsorted(near, members), number, None)
 
     def _push(self, model: Model, members: Ints, number: int, piece: Piece | None) -> None:
-        """With no `piece` the model is a loosened one, whose solutions need not be real."""
+        """Optimise one sum. If `piece` is None the model is a relaxation, so only its bounds count."""
         found = self._found
         for sign in filter(lambda sign: self._is_open(sign, number), (-1, 1)):
             outcome = model.highest(members, sign, self._clock)
             if outcome.values is None:
                 continue
-            is_endless = model.is_endless(outcome.values)
+            is_unbounded = model.is_unbounded(outcome.values)
             with self._lock:
                 if piece:
                     sums = piece.system.sums.matrix @ outcome.values
@@ -109,14 +111,14 @@ class _Prover:
                     found.most[piece.rows] = np.maximum(found.most[piece.rows], sums)
                 if sign < 0:
                     found.low[number] = max(found.low[number], -outcome.bound)
-                elif not is_endless or found.high[number] < UNLIMITED:
+                elif not is_unbounded or found.high[number] < UNLIMITED:
                     found.high[number] = min(found.high[number], outcome.bound)
 
 
 class Merging(NamedTuple):
-    """Two labels for each unknown. Those with the same `merged` become one.
+    """How to aggregate a system. Unknowns with the same label in `merged` become one unknown.
 
-    Any merged solution that keeps the sum over each `margin` must be one of the whole system too.
+    Any merged solution that keeps the total of each label in `margin` must extend to a solution of the whole system.
     """
 
     merged: Ints
@@ -126,7 +128,10 @@ class Merging(NamedTuple):
 def merged_ranges(
     system: System, solution: Ints, merging: Merging, wanted: Bools, group_of: Ints, clock: Clock
 ) -> Ranges:
-    """Of a system whose unknowns have no limits of their own. Only sums of whole merged unknowns are narrowed."""
+    """Find ranges from a much smaller system, in which unknowns are merged.
+
+    The unknowns must have no upper bounds. Only sums that consist of whole merged unknowns are narrowed.
+    """
     _, first, merged = np.unique(merging.merged, return_index=True, return_inverse=True)
     margin = np.unique(merging.margin[first], return_inverse=True)[1]
     into, sums = membership(merged, len(first)), system.sums.matrix @ solution
@@ -143,7 +148,7 @@ def merged_ranges(
     held, asked = np.asarray(margins @ values), np.r_[wanted[is_kept], np.zeros(margins.shape[0], bool)]
     free = presolve(within(0 * held, 0 * held + UNLIMITED))
     own = presolved_ranges(free, values, asked, asked, group_of[first], clock)
-    # Where a margin may move, what was seen need not fit the sums that were left out. So look again with it held.
+    # A solution that moves a margin may violate the sums that were dropped, so search again with the margins fixed.
     pieces, is_loose = Pieces(free.system, (asked | is_margin)[free.rows]), np.zeros_like(asked)
     is_loose[free.rows] = np.isin(pieces.of_row, pieces.of_row[is_margin[free.rows]])
     if (again := asked & is_loose).any():

@@ -1,4 +1,4 @@
-"""The one problem: whole numbers from 0 up to a limit, with sums that lie in ranges."""
+"""The integer program behind every attack: unknowns from 0 to an upper bound, whose sums lie in given ranges."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,32 +15,48 @@ from tallyveil.arrays import Bools, Ints
 
 type Matrix = csr_array[Any, tuple[int, int]]
 type Indices = NDArray[np.int32]
-UNLIMITED = 2**50
+UNLIMITED = 2**50  # a bound of this size or more stands for infinity
 
 
-class Lists(NamedTuple):
-    """For kernels: list `n` is `items[first[n] : first[n + 1]]`."""
+@dataclass(frozen=True)
+class System:
+    sums: Constraints  # Every coefficient is 1, which makes presolve and local search fast.
+    upper: Ints
+    weighted: Constraints  # These have any integer coefficients, as means and medians need. Local search ignores them.
 
-    first: Indices
-    items: Indices
+    @staticmethod
+    def plain(sums: Constraints, upper: Ints) -> System:
+        no_bounds = np.zeros(0, np.int64)
+        return System(sums, upper, Constraints(csr_array((0, len(upper)), dtype=np.int64), no_bounds, no_bounds))
 
+    @cached_property
+    def most(self) -> Ints:
+        """The value of each sum when every unknown is at its upper bound."""
+        return np.asarray(np.minimum(self.sums.matrix @ self.upper.astype(float), UNLIMITED), np.int64)
 
-def lists(matrix: Matrix) -> Lists:
-    return Lists(matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False))
+    @cached_property
+    def binding(self) -> Bools:
+        """Which sums are not already implied by the bounds on the unknowns."""
+        return (self.sums.low > 0) | (self.sums.high < self.most)
 
+    @cached_property
+    def columns(self) -> Matrix:
+        return self.sums.matrix.T.tocsr()
 
-def ones(members: Lists, columns: int) -> Matrix:
-    data = np.ones(len(members.items), np.int8)
-    return csr_array((data, members.items, members.first), shape=(len(members.first) - 1, columns))
-
-
-def moved(limit: Ints, by: Ints) -> Ints:
-    return np.where(np.abs(limit) >= UNLIMITED, limit, limit + by)
+    def loosened(self, unknowns: Ints) -> System:
+        """Return a relaxation over these unknowns, with the others free. A bound proved on it holds in the whole."""
+        own = self.columns[unknowns]
+        rows = np.unique(own.indices)
+        matrix, upper = own[:, rows].T.tocsr(), self.upper[unknowns]
+        others = np.where(self.most[rows] < UNLIMITED, self.most[rows] - matrix @ upper, UNLIMITED)
+        return System.plain(
+            Constraints(matrix, np.maximum(self.sums.low[rows] - others, 0), self.sums.high[rows]), upper
+        )
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """low <= matrix @ x <= high"""
+    """The linear constraints `low <= matrix @ x <= high`."""
 
     matrix: Matrix
     low: Ints
@@ -53,7 +69,9 @@ class Constraints:
         return Constraints(self.matrix[rows], self.low[rows], self.high[rows])
 
     def less(self, amounts: Ints) -> Constraints:
-        return Constraints(self.matrix, moved(self.low, -amounts), moved(self.high, -amounts))
+        """Subtract an amount from both bounds of each row. An infinite bound stays infinite."""
+        low, high = (np.where(np.abs(bound) >= UNLIMITED, bound, bound - amounts) for bound in (self.low, self.high))
+        return Constraints(self.matrix, low, high)
 
     def over(self, unknowns: Ints) -> Constraints:
         return Constraints(self.matrix[:, unknowns], self.low, self.high)
@@ -63,47 +81,8 @@ class Constraints:
         return np.asarray((sums < self.low) | (sums > self.high))
 
 
-def no_rows(unknowns: int) -> Constraints:
-    return Constraints(csr_array((0, unknowns), dtype=np.int64), np.zeros(0, np.int64), np.zeros(0, np.int64))
-
-
-@dataclass(frozen=True)
-class System:
-    sums: Constraints  # every coefficient is 1, which is what makes presolve and search fast
-    upper: Ints
-    weighted: Constraints  # any whole coefficients, as for means and medians. Only the solver reads these
-
-    @staticmethod
-    def plain(sums: Constraints, upper: Ints) -> System:
-        return System(sums, upper, no_rows(len(upper)))
-
-    @cached_property
-    def most(self) -> Ints:
-        """What each sum would come to with every unknown at its limit."""
-        return np.asarray(np.minimum(self.sums.matrix @ self.upper.astype(float), UNLIMITED), np.int64)
-
-    @cached_property
-    def binding(self) -> Bools:
-        """Which sums say more than the unknowns' own limits do."""
-        return (self.sums.low > 0) | (self.sums.high < self.most)
-
-    @cached_property
-    def columns(self) -> Matrix:
-        return self.sums.matrix.T.tocsr()
-
-    def loosened(self, unknowns: Ints) -> System:
-        """These unknowns alone, with the others free to take any value. What holds here holds in the whole."""
-        own = self.columns[unknowns]
-        rows = np.unique(own.indices)
-        matrix, upper = own[:, rows].T.tocsr(), self.upper[unknowns]
-        others = np.where(self.most[rows] < UNLIMITED, self.most[rows] - matrix @ upper, UNLIMITED)
-        return System.plain(
-            Constraints(matrix, np.maximum(self.sums.low[rows] - others, 0), self.sums.high[rows]), upper
-        )
-
-
 class Piece(NamedTuple):
-    """A part of a system that shares no unknown with the rest."""
+    """A connected component of a system. `unknowns` and `rows` are its indices in the whole system."""
 
     number: int
     system: System
@@ -112,8 +91,10 @@ class Piece(NamedTuple):
 
 
 class Pieces:
+    """The connected components of a system, which share no unknowns and so can be solved separately."""
+
     def __init__(self, system: System, joining: Bools | None = None) -> None:
-        """The sums that are `joining` are kept whole within a piece, even if they do not bind."""
+        """Only binding sums connect unknowns, and any others that `joining` marks."""
         rows = np.flatnonzero(system.binding if joining is None else system.binding | joining)
         unknowns = len(system.upper)
         self.count, labels = components(vstack([system.sums.matrix[rows], system.weighted.matrix], format="csr"))
@@ -130,12 +111,12 @@ class Pieces:
         return broken
 
     def each(self, numbers: Ints, go_on: Callable[[], bool]) -> Iterator[Piece]:
-        """These pieces, smallest first, so that a time limit leaves the fewest undone."""
+        """Yield these pieces while `go_on()` holds. The smallest come first, so a time limit leaves fewest undone."""
         if not len(numbers) or not go_on():
             return
         numbers = np.unique(numbers)
         numbers = numbers[np.argsort(self.sizes[numbers], kind="stable")]
-        rank = np.full(self.count + 1, -1)  # the last is for rows in no piece
+        rank = np.full(self.count + 1, -1)  # The extra entry serves rows whose piece is -1.
         rank[numbers] = np.arange(len(numbers))
         (unknowns, columns), (rows, sums), (others, weighted) = (
             runs(rank[labels], len(numbers)) for labels in (self.of_unknown, self.of_row, self.of_weighted)
@@ -150,8 +131,25 @@ class Pieces:
             yield Piece(number, system, unknowns[own], rows[its_sums])
 
 
+class Lists(NamedTuple):
+    """A CSR sparsity pattern that Numba kernels can take. List `n` is `items[first[n] : first[n + 1]]`."""
+
+    first: Indices
+    items: Indices
+
+
+def lists(matrix: Matrix) -> Lists:
+    return Lists(matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False))
+
+
+def ones(members: Lists, columns: int) -> Matrix:
+    """Return the sparse matrix that has a 1 at each entry of the pattern."""
+    data = np.ones(len(members.items), np.int8)
+    return csr_array((data, members.items, members.first), shape=(len(members.first) - 1, columns))
+
+
 def components(links: Matrix) -> tuple[int, Ints]:
-    """How many sets the rows tie the columns into, and the set of each column and then of each row."""
+    """Return the number of connected components, and the component of each column and then of each row."""
     size, first = sum(links.shape), np.r_[np.zeros(links.shape[1], links.indptr.dtype), links.indptr]
     count, labels = connected_components(
         csr_array((np.ones(links.nnz), links.indices, first), (size, size)), directed=False
@@ -160,14 +158,14 @@ def components(links: Matrix) -> tuple[int, Ints]:
 
 
 def runs(labels: Ints, count: int) -> tuple[Ints, list[slice]]:
-    """The positions in order of their labels, and where among them each label from 0 to `count` lies."""
+    """Group by label: return the indices in order of label, and each label's slice of them. Negatives are left out."""
     order = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
     edges = np.searchsorted(labels[order], np.arange(count + 1)).tolist()
     return order, [slice(*pair) for pair in pairwise(edges)]
 
 
 def _block(rows: Constraints, span: slice, columns: slice) -> Constraints:
-    """Of rows that have no entry outside these columns. That makes it far quicker than slicing."""
+    """Cut out a diagonal block. The rows have no entry outside these columns, so this is far faster than slicing."""
     first = rows.matrix.indptr[span.start : span.stop + 1]
     entries, shape = slice(first[0], first[-1]), (span.stop - span.start, columns.stop - columns.start)
     parts = (rows.matrix.data[entries], rows.matrix.indices[entries] - columns.start, first - first[0])
