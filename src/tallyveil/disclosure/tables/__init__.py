@@ -1,1 +1,1 @@
-"""Published tables, in which every cell is a range."""
+"""Published tables, in which every cell is a range: choosing, reading and writing them."""

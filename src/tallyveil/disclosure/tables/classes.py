@@ -1,6 +1,9 @@
-"""Cells that no published table tells apart are one *class*, and leaves that none tells apart are one *place*."""
+"""Merge what the published tables cannot tell apart, so that the solver has fewer unknowns.
 
-from collections.abc import Iterable, Sequence
+A *class* is a set of cells that no table tells apart. A *place* is a set of leaves that no table tells apart.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +17,10 @@ from tallyveil.study.schema import Schema, Table, Variable, crossed, refines
 
 @dataclass(frozen=True)
 class Classes:
+    """A partition of the schema's cells, made by grouping the values of each attribute."""
+
     schema: Schema
-    of_value: tuple[Ints, ...]  # for each attribute, a grouping of its values
+    of_value: tuple[Ints, ...]  # for each attribute, the group of each of its values
 
     @cached_property
     def of_cell(self) -> Ints:
@@ -23,20 +28,20 @@ class Classes:
 
     @cached_property
     def cells(self) -> Ints:
-        """One cell to stand for each class."""
+        """One representative cell for each class."""
         firsts = [np.unique(groups, return_index=True)[1] for groups in self.of_value]
         return np.ravel_multi_index(np.ix_(*firsts), self.schema.detailed.shape).ravel()
 
     @property
     def covered(self) -> list[Variable]:
-        """The attributes that the tables say anything about."""
+        """The attributes on which the tables give any information."""
         return [attribute for attribute in self.schema.attributes if self.of_value[attribute.axis].any()]
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def seen(self, variable: Variable) -> Variable:
-        """The variable in no more detail than the tables give."""
+        """Return the variable, coarsened if it has more detail than the tables give."""
         groups = self.of_value[variable.axis]
         if not refines(variable.label_of_value, groups):
             return variable
@@ -46,7 +51,7 @@ class Classes:
         return by_cell @ membership(self.of_cell, len(self))
 
     def can_answer(self, questions: Questions) -> Bools:
-        """Which questions count whole classes."""
+        """Return which questions count only whole classes, and so can be answered from counts by class."""
         result = np.ones(len(questions), bool)
         for variable, asked in zip(questions.variables, questions.positions.T, strict=True):
             groups, labels = self.of_value[variable.axis], variable.label_of_value
@@ -56,7 +61,7 @@ class Classes:
         return result
 
     def labels(self, classes: Ints) -> list[pl.Series]:
-        """For each covered attribute, the value or the values that these classes have."""
+        """Return a column for each covered attribute, which names the values that these classes have."""
         values = np.unravel_index(self.cells[classes], self.schema.detailed.shape)
         return [
             pl.Series(v.name, _group_names(v, self.of_value[v.axis])).gather(self.of_value[v.axis][values[v.axis]])
@@ -64,18 +69,11 @@ class Classes:
         ]
 
     def in_words(self) -> str:
-        return (
-            ", ".join(
-                attribute.name
-                + (
-                    f" in {groups} groups"
-                    if (groups := len(self.seen(attribute).labels)) < len(attribute.labels)
-                    else ""
-                )
-                for attribute in self.covered
-            )
-            or "totals alone"
-        )
+        words = []
+        for attribute in self.covered:
+            groups = len(self.seen(attribute).labels)
+            words.append(f"{attribute.name} in {groups} groups" if groups < len(attribute.labels) else attribute.name)
+        return ", ".join(words) or "totals alone"
 
 
 def _group_names(attribute: Variable, groups: Ints) -> list[str]:
@@ -88,33 +86,32 @@ def _group_names(attribute: Variable, groups: Ints) -> list[str]:
 
 
 def classes_of(published: Published, grids: Sequence[Grid] | None = None) -> Classes:
-    schema = published.study.schema
-    found = [each for grid in grids or published.grids for each in grid.questions.distinctions()]
-    measured = {statistic.of for statistic in published.statistics}
-    found += [(v.axis, v.label_of_value) for v in schema.attributes + schema.recodes if v.name in measured]
-    return _crossing(schema, found)
-
-
-def detail_of(published: Published) -> Classes:
-    """What the smallest areas' tables tell apart, and for attributes that those leave out, what the others do."""
-    own, every = classes_of(published, [published.finest]), classes_of(published)
-    pairs = zip(own.of_value, every.of_value, strict=True)
-    return Classes(own.schema, tuple(mine if mine.any() else theirs for mine, theirs in pairs))
-
-
-def detail_of_release(published: Published) -> Classes:
-    """A release has every attribute. Those of the published tables are reliable only at the detail of those."""
-    detail = detail_of(published)
-    return Classes(detail.schema, tuple(own if own.any() else np.arange(len(own)) for own in detail.of_value))
-
-
-def _crossing(schema: Schema, distinctions: Iterable[tuple[int, Ints]]) -> Classes:
+    """Return the classes that these grids (by default all) and the sums, means and medians tell apart."""
+    schema, measured = published.study.schema, {statistic.of for statistic in published.statistics}
+    distinctions = [each for grid in grids or published.grids for each in grid.questions.distinctions()]
+    distinctions += [(v.axis, v.label_of_value) for v in schema.attributes + schema.recodes if v.name in measured]
     groupings = [[np.zeros(len(attribute.labels), np.int64)] for attribute in schema.attributes]
     for axis, groups in distinctions:
         groupings[axis].append(groups)
     return Classes(schema, tuple(map(crossed, groupings)))
 
 
+def detail_of(published: Published) -> Classes:
+    """Return the classes of the finest areas' tables. An attribute that those omit is grouped as in the others."""
+    own, every = classes_of(published, [published.finest]), classes_of(published)
+    pairs = zip(own.of_value, every.of_value, strict=True)
+    return Classes(own.schema, tuple(mine if mine.any() else theirs for mine, theirs in pairs))
+
+
+def detail_of_release(published: Published) -> Classes:
+    """Return `detail_of`, with every value of the attributes that no table covers.
+
+    A release has every attribute, but one that the tables cover is reliable only at the tables' detail.
+    """
+    detail = detail_of(published)
+    return Classes(detail.schema, tuple(own if own.any() else np.arange(len(own)) for own in detail.of_value))
+
+
 def places_of(published: Published) -> Ints:
-    """Each leaf's place."""
+    """Return the place of each leaf."""
     return crossed([published.study.area_of(grid.kind) + 1 for grid in published.grids])

@@ -1,4 +1,4 @@
-"""What the columns of a published table mean."""
+"""Classify the columns of a long table as areas, variables, counts or statistics."""
 
 import re
 from collections.abc import Sequence
@@ -23,24 +23,8 @@ class TableColumns:
     areas: list[str]  # `level` and `area`, or some of the study's kinds of area, or none
     variables: list[str]
     figures: list[str]
-    statistics: dict[str, tuple[str, str]]  # each heading's function, and what it is of
+    statistics: dict[str, tuple[str, str]]  # for a heading such as "mean_age", ("mean", "age")
     has_cell_names: bool
-
-
-def is_margin(column: str, labels: list[str]) -> pl.Expr:
-    """A blank stands for all values, and so does "total" or "all" unless it is itself a value."""
-    words = [word for word in MARGINS if word not in map(str.casefold, labels)]
-    return loosely(pl.col(column)).is_in(words).fill_null(True)
-
-
-def label_names(study: PublicStudy) -> list[str]:
-    """The study's attributes, recodes and kinds of area."""
-    settings = study.settings
-    return [*settings.attributes, *settings.recodes, *settings.areas.levels, *settings.areas.overlays]
-
-
-def is_figure_heading(heading: str) -> bool:
-    return heading.casefold() in FIGURES or bool(re.fullmatch(STATISTIC, heading, re.IGNORECASE))
 
 
 def columns_of(source: TableSource, study: PublicStudy) -> TableColumns:
@@ -49,12 +33,12 @@ def columns_of(source: TableSource, study: PublicStudy) -> TableColumns:
 
 
 def columns_under(name: str, headings: Sequence[str], study: PublicStudy) -> TableColumns:
-    """A column that is not understood is refused, as leaving it out could turn a cell into a total."""
+    """Classify these headings. An unknown one is refused, since ignoring it could turn a cell into a total."""
     settings = study.settings
     variables, kinds = [*settings.attributes, *settings.recodes], settings.areas.levels + settings.areas.overlays
     folded = {heading.casefold() for heading in headings}
 
-    def present(names: list[str] | tuple[str, ...]) -> list[str]:
+    def present(names: Sequence[str]) -> list[str]:
         return [each for each in names if each.casefold() in folded]
 
     by_level = "level" in folded and "level" not in map(str.casefold, variables + kinds)
@@ -73,3 +57,19 @@ def columns_under(name: str, headings: Sequence[str], study: PublicStudy) -> Tab
     if "count" not in folded and (not statistics or present(FIGURES)):
         raise InputError(f'{name}: the header has no column "count".')
     return TableColumns(areas, present(variables), present(FIGURES), statistics, "cell" in folded)
+
+
+def is_margin(column: str, labels: list[str]) -> pl.Expr:
+    """Return which rows sum over the column: those with a blank, or with "total" or "all" if that is not a value."""
+    words = [word for word in MARGINS if word not in map(str.casefold, labels)]
+    return loosely(pl.col(column)).is_in(words).fill_null(True)
+
+
+def label_names(study: PublicStudy) -> list[str]:
+    """Return the names of the study's attributes, recodes, levels and overlays."""
+    settings = study.settings
+    return [*settings.attributes, *settings.recodes, *settings.areas.levels, *settings.areas.overlays]
+
+
+def is_figure_heading(heading: str) -> bool:
+    return heading.casefold() in FIGURES or bool(re.fullmatch(STATISTIC, heading, re.IGNORECASE))

@@ -1,4 +1,4 @@
-"""Published tables from a row for each cell."""
+"""Read published tables in long form, with a row for each cell."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -31,29 +31,29 @@ from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import bin_labels
 
-KIND, AREA, QUESTION, SHOWN, LOW, HIGH = range(6)
+KIND, AREA, QUESTION, SHOWN, LOW, HIGH = range(6)  # the integers that `_Reader` keeps for each row
 
 
 def read_published(source: TableSource, study: PublicStudy, reading: Reading, preset: str | None = None) -> Published:
-    """A cell that has no row is unknown, not 0. A `preset` keeps only its own cells."""
+    """Read a file or a data frame. A cell with no row is unknown, not 0. A `preset` keeps only its own cells."""
     reader, columns = _Reader(study, reading), columns_of(source, study)
     if preset and not columns.has_cell_names:
         raise InputError(f'The preset "{preset}" needs the tables that `import sf1` writes.')
-    wanted = [*columns.areas, *columns.variables, *columns.figures, *columns.statistics, *["cell"] * bool(preset)]
+    wanted = [*columns.areas, *columns.variables, *columns.figures, *columns.statistics]
+    if preset:
+        wanted.append("cell")
     for sheet in read_batches(source, wanted, "tables"):
         if preset:
-            own = (
-                pl.col("level").eq(kind) & pl.col("cell").str.contains(f"^({cells})")
-                for kind, cells in PRESETS[preset].items()
-            )
-            sheet = sheet.filter(pl.any_horizontal(own))
+            patterns = PRESETS[preset].items()
+            matches = (pl.col("level").eq(kind) & pl.col("cell").str.contains(f"^({own})") for kind, own in patterns)
+            sheet = sheet.filter(pl.any_horizontal(matches))
         if len(sheet.frame):
             reader.add(sheet, columns)
     return reader.finished()
 
 
 def published_from(sheets: Iterable[Sheet], study: PublicStudy, reading: Reading) -> Published:
-    """As `read_published`, for several tables of the same records that have been read already."""
+    """Combine sheets that are already in memory and that count the same records."""
     reader = _Reader(study, reading)
     for sheet in sheets:
         reader.add(sheet, columns_under(sheet.name, sheet.frame.columns, study))
@@ -70,7 +70,7 @@ class _Reader:
         self._entries: dict[tuple[str, str], dict[int, Entry]] = defaultdict(dict)  # by statistic, and then by row
 
     def add(self, sheet: Sheet, columns: TableColumns) -> None:
-        """Most rows repeat others' areas, labels and figures, so each is worked out once."""
+        """Take in a batch of rows. Areas, labels and figures repeat a lot, so each distinct one is parsed once."""
         first_row, parts = sum(rows.shape[1] for rows in self._rows), []
         for heading, (function, of) in columns.statistics.items():
             self._require_possible(heading, function, of)
@@ -94,7 +94,7 @@ class _Reader:
             raise InputError(f'The column "{heading}" needs a study that declares {of}, with all its possible values.')
 
     def _areas(self, sheet: Sheet, columns: list[str]) -> Ints:
-        """Each row's kind of area, and its area. A row that names none is of the whole region."""
+        """Return each row's kind of area, and its area. A row that names no area counts the whole region."""
         kinds, areas = np.zeros((2, len(sheet.lines)), np.int64)
         for number, is_own, own in self._by_level(sheet) if columns == list(PLACES) else self._by_kind(sheet, columns):
             kinds[is_own], areas[is_own] = number, own.areas(own.frame.columns[0], self._index(self._kinds[number]))
@@ -108,7 +108,7 @@ class _Reader:
             yield number, numbers == number, replace(sheet, frame=sheet.frame.select("area")).filter(numbers == number)
 
     def _by_kind(self, sheet: Sheet, columns: list[str]) -> Iterator[tuple[int, Bools, Sheet]]:
-        """Finer kinds come later, so the finest that is filled in decides."""
+        """Yield the rows that fill each column of areas. Finer kinds come later, and so override coarser ones."""
         levels = self._study.settings.areas.levels
         for kind in columns:
             codes = self._study.areas[kind].drop_nulls().unique()
@@ -121,13 +121,14 @@ class _Reader:
             yield self._kinds.index(kind), is_own, replace(own, frame=names)
 
     def _asked(self, sheet: Sheet, columns: list[str]) -> Ints:
+        """Return the index of each row's question, and register any question that is new."""
         variables = self._study.schema.attributes + self._study.schema.recodes
         positions = np.full((len(sheet.lines), len(variables)), ALL)
         for at, variable in enumerate(variables):
             if variable.name in columns:
                 is_asked = sheet.holds(~is_margin(variable.name, list(map(str, variable.labels))))
                 asked, recode = sheet.filter(is_asked), self._study.settings.recodes.get(variable.name)
-                if recode and recode.starts:  # as `tabulate --labels` writes them
+                if recode and recode.starts:  # `tabulate --labels` writes a bin as its range, not its start.
                     starts = dict(zip(bin_labels(recode.starts), map(str, recode.starts), strict=True))
                     asked = asked.with_columns([pl.col(variable.name).replace(starts)])
                 positions[is_asked, at] = asked.values(variable.name, variable.labels)
@@ -153,24 +154,19 @@ class _Reader:
             local[is_own] = (np.cumsum(is_asked) - 1)[rows[QUESTION, is_own]]
             shape = (self._study.members(kind).shape[0], int(is_asked.sum()))
             require_room(cells := cells + shape[0] * shape[1])
-            at, parts = rows[AREA, is_own] * np.int64(shape[1]) + local[is_own], []
+            at = rows[AREA, is_own] * np.int64(shape[1]) + local[is_own]
+            shown, low, high = (np.full(shape, start, np.int32) for start in (ABSENT, 0, NO_LIMIT))
             # A cell that has several rows lies in all their ranges, and is hidden if any of them is.
-            for column, start, combine in (
-                (SHOWN, ABSENT, np.minimum),
-                (LOW, 0, np.maximum),
-                (HIGH, NO_LIMIT, np.minimum),
-            ):
-                parts.append(np.full(shape, start, np.int32))
-                combine.at(parts[-1].ravel(), at, rows[column, is_own])
-            grids.append(Grid(kind, Questions(self._study.schema, every[is_asked]), *parts))
+            np.minimum.at(shown.ravel(), at, rows[SHOWN, is_own])
+            np.maximum.at(low.ravel(), at, rows[LOW, is_own])
+            np.minimum.at(high.ravel(), at, rows[HIGH, is_own])
+            grids.append(Grid(kind, Questions(self._study.schema, every[is_asked]), shown, low, high))
         return Published(self._study, tuple(grids), tuple(self._statistics(rows, local)))
 
     def _decimals(self, of: str, of_sums: bool) -> int:
-        """Spreadsheets drop zeros at the end, so the longest of the means and medians sets the precision of all."""
-        alike = (
-            entries for (function, own), entries in self._entries.items() if (own, function == "sum") == (of, of_sums)
-        )
-        return max((decimals_of(each.shown) for entries in alike for each in entries.values() if each.shown), default=0)
+        """Return the most decimals in the sums, or in the means and medians. Spreadsheets drop trailing zeros."""
+        alike = (rows for (function, own), rows in self._entries.items() if (own, function == "sum") == (of, of_sums))
+        return max((decimals_of(each.shown) for rows in alike for each in rows.values() if each.shown), default=0)
 
     def _statistics(self, rows: Ints, questions: Ints) -> list[Statistic]:
         found = []

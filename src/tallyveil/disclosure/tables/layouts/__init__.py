@@ -1,1 +1,1 @@
-"""Tables as offices lay them out, turned into a row for each cell. Start at `finding.py`."""
+"""Turn tables as offices lay them out into long form, with a row for each cell. Start at `finding.find_tables`."""

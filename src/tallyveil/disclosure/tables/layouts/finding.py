@@ -1,22 +1,21 @@
-"""Every table in some files, each with a row for each cell and with its totals marked."""
+"""Find every table in some files, convert it to long form, and mark its totals."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import polars as pl
 
 from tallyveil.disclosure.tables.columns import FIGURES, PLACES
 from tallyveil.disclosure.tables.entries import is_mark, is_number
 from tallyveil.disclosure.tables.layouts import words
+from tallyveil.disclosure.tables.layouts.arithmetic import LEAST, MOST, add_ranges
+from tallyveil.disclosure.tables.layouts.blocks import Block, blocks_of
 from tallyveil.disclosure.tables.layouts.column_roles import ColumnRoles, roles_of
-from tallyveil.disclosure.tables.layouts.extents import Block, blocks_of
-from tallyveil.disclosure.tables.layouts.found_table import LEAST, MOST, FoundTable, Hints, free_name, key_of, quoted
+from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, free_name, key_of, quoted
 from tallyveil.disclosure.tables.layouts.implied_study import settle_missing_rows, with_study_names
-from tallyveil.disclosure.tables.layouts.lines import add_ranges
-from tallyveil.disclosure.tables.layouts.outline import complete_labels, merge_twins
+from tallyveil.disclosure.tables.layouts.row_labels import complete_labels, merge_twins
 from tallyveil.disclosure.tables.layouts.sources import raw_sheets
 from tallyveil.disclosure.tables.layouts.totals import find_totals
 from tallyveil.disclosure.tables.layouts.wide import unpivot
@@ -24,16 +23,14 @@ from tallyveil.errors import InputError, suggestion
 from tallyveil.files.reader import TableSource
 from tallyveil.study.validation import RESERVED
 
-DOWN = "row heading"
+DOWN = "row heading"  # the name for a column of labels that has none
 
 
-class Found(NamedTuple):
-    tables: list[FoundTable]
-    without_tables: list[str]  # the sheets and files that held none
+def find_tables(sources: Sequence[TableSource], hints: Hints) -> tuple[list[FoundTable], list[str]]:
+    """Return the tables of counts, and the names of the sheets, files and blocks that hold none.
 
-
-def find_tables(sources: Sequence[TableSource], hints: Hints) -> Found:
-    """A table of rates alone cannot be audited, but it may give away what the others hide."""
+    A table of rates alone cannot be audited. It may reveal what the others hide, so it adds a doubt to each of them.
+    """
     sheets = {
         raw.rows.name: [block for block in blocks_of(raw) if len(block.body.lines)] for raw in raw_sheets(sources)
     }
@@ -47,7 +44,7 @@ def find_tables(sources: Sequence[TableSource], hints: Hints) -> Found:
     _require_seen([block for _, block, _ in counted], hints)
     uses = Counter(key_of(column.heading) for _, _, roles in counted for column in roles.labels)
     tables = [_table(block, roles, hints, uses) for _, block, roles in counted]
-    for name in (block.body.name for _, block, roles in blocks if roles.telling and not roles.figures):
+    for name in (block.body.name for _, block, roles in blocks if roles.revealing and not roles.figures):
         for table in tables:
             table.doubts.append(
                 f"{name} holds percents or rates, which were not used but may give hidden counts away. Hide them "
@@ -55,11 +52,11 @@ def find_tables(sources: Sequence[TableSource], hints: Hints) -> Found:
             )
     with_tables = {name for name, _, _ in counted}
     unread = [block.body.name for name, block, roles in blocks if name in with_tables and not roles.figures]
-    return Found(tables, [*(name for name in sheets if name not in with_tables), *unread])
+    return tables, [*(name for name in sheets if name not in with_tables), *unread]
 
 
 def _require_seen(blocks: list[Block], hints: Hints) -> None:
-    """A misspelt name must not pass for one that was followed."""
+    """Refuse a hint that names no column or label, so that a misspelt hint is not silently ignored."""
     headings = [text for block in blocks for row in block.header for text in row if text]
     for name in hints.labels:
         if key_of(name) not in map(key_of, headings) and not hints.known_name(name):
@@ -73,9 +70,10 @@ def _require_seen(blocks: list[Block], hints: Hints) -> None:
 
 
 def _table(block: Block, roles: ColumnRoles, hints: Hints, uses: Counter[str]) -> FoundTable:
+    """Convert one block to long form. `uses` counts how many tables have each heading over their labels."""
     table = _with_names(block, roles, hints)
     if hints.study is None and set(PLACES) <= set(map(key_of, table.labels)):
-        raise InputError(f"{table.name} has levels of areas. Give the study that says how they nest, with --study.")
+        raise InputError(f"{table.name} has levels of areas. Give the study that says how they nest, with `study=`.")
     complete_labels(table, hints)
     is_code = {
         name: column.is_code or column.is_numeric
@@ -99,7 +97,7 @@ def _table(block: Block, roles: ColumnRoles, hints: Hints, uses: Counter[str]) -
 
 
 def _with_names(block: Block, roles: ColumnRoles, hints: Hints) -> FoundTable:
-    """The columns of a wide table keep their positions for names, until it is unpivoted."""
+    """Name the block's columns. A wide table's figures keep their positions as names until it is unpivoted."""
     names, unnamed = dict[str, str](), set()
     for column in roles.figures:
         is_plain = key_of(column.heading) in FIGURES
@@ -118,27 +116,27 @@ def _with_names(block: Block, roles: ColumnRoles, hints: Hints) -> FoundTable:
 
 
 def _doubt_side_figures(table: FoundTable, block: Block, roles: ColumnRoles) -> None:
-    """A percent gives its own count away if that is hidden, and its denominator if that is."""
+    """Add a doubt if a percent or a rate is shown beside a hidden count or a hidden total, which it could reveal."""
     hidden = table.sheet.filter(pl.col(LEAST) < pl.col(MOST))
     has_hidden_total = bool(table.labels) and hidden.holds(pl.any_horizontal(pl.col(table.labels).is_null())).any()
     in_hidden_rows = pl.Series(block.body.lines).is_in(pl.Series(hidden.lines).implode())
-    telling = []
-    for column in roles.telling:
+    revealing = []
+    for column in roles.revealing:
         is_exposing = in_hidden_rows
         before = [each for each in roles.figures if int(each.key) == int(column.key) - 1]
-        if roles.is_wide and before and len(roles.telling) > 1:  # Each count has its own percent beside it.
+        if roles.is_wide and before and len(roles.revealing) > 1:  # Each count has its own percent beside it.
             is_exposing = is_exposing & ~is_number(before[0].values)
         if (is_number(column.values) & (is_exposing | has_hidden_total)).any():
-            telling.append(column.heading)
-    if telling:
+            revealing.append(column.heading)
+    if revealing:
         table.doubts.append(
-            f"In {table.name}, {quoted(dict.fromkeys(telling))} was not used, but a percent or a rate can "
+            f"In {table.name}, {quoted(dict.fromkeys(revealing))} was not used, but a percent or a rate can "
             "give a hidden count away. Hide it wherever its count or its total is hidden, or remove the column."
         )
 
 
 def _doubt_blanks(table: FoundTable) -> None:
-    """Where hidden cells have a mark, a blank more likely means 0."""
+    """Add a doubt if the table has both blanks and suppression marks, since a blank then probably means 0."""
     if table.figures == ["count"] and table.frame["count"].has_nulls() and is_mark(table.frame["count"]).any():
         table.doubts.append(
             f"In {table.name}, some cells are blank and others marked. Both were read as hidden: write 0 where a blank "

@@ -1,4 +1,4 @@
-"""A table that was found in a file, and what the user has said about such tables."""
+"""A table that was found in a file, the user's hints on how to read it, and helpers for naming both."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,13 +17,13 @@ from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import bin_labels
 
-# Each row's figure as a range, for checking which rows add up. No label column has a star in its name.
-LEAST, MOST, IS_SHOWN = "*least", "*most", "*shown"
 MOST_QUOTED = 6
 
 
 @dataclass(frozen=True)
 class Hints:
+    """What the user has said about the tables, through the options of `audit`."""
+
     study: PublicStudy | None = None
     reading: Reading = field(default_factory=Reading)
     totals: Sequence[str] = ()
@@ -31,13 +31,13 @@ class Hints:
     labels: Sequence[str] = ()
 
     def known_name(self, heading: str) -> str | None:
-        """The study's own spelling of a column of labels."""
+        """Return the study's spelling of this heading, or None if the study has no such column of labels."""
         names = [*label_names(self.study), *PLACES] if self.study else []
         return next((name for name in names if key_of(name) == key_of(heading)), None)
 
     @cached_property
     def declared(self) -> dict[str, pl.Series]:
-        """The labels that the study allows in each column, made loose."""
+        """The labels that the study allows in each column, normalised by `loosely`."""
         if (study := self.study) is None:
             return {}
         areas, labels = study.settings.areas, {}
@@ -51,7 +51,7 @@ class Hints:
 
 @dataclass
 class FoundTable:
-    """It is built up in steps. In the end `sheet` has a row for each cell, and a blank label stands for all values."""
+    """A table that is converted in steps. Finally `sheet` has a row for each cell, and a blank label marks a total."""
 
     sheet: Sheet
     labels: list[str]
@@ -62,9 +62,9 @@ class FoundTable:
     lists_all: bool = False  # whether a cell without a row is 0, as in a pivot table
     links: list[pl.DataFrame] = field(default_factory=list)  # pairs of labels, of which one lies inside the other
     totals: list[dict[str, str]] = field(default_factory=list)
-    possible_totals: dict[str, list[str]] = field(default_factory=dict)  # for each column
-    aside: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # on any other guess that was made
+    possible_totals: dict[str, list[str]] = field(default_factory=dict)  # for each column, labels that may be totals
+    aside: list[str] = field(default_factory=list)  # the headings of the columns that were not used
+    remarks: list[str] = field(default_factory=list)  # sentences that report any other guess
     doubts: list[str] = field(default_factory=list)  # reasons why no cell may be called safe
 
     @property
@@ -92,7 +92,7 @@ class FoundTable:
         self.sheet, self.labels = replace(self.sheet, frame=self.frame.drop(column)), self.others(column)
 
     def append(self, rows: pl.DataFrame) -> None:
-        """Rows that the file only implies are given its last line."""
+        """Add rows that the file only implies. Errors in them are reported at the table's last line."""
         lines = np.pad(self.sheet.lines, (0, len(rows)), "edge")
         self.sheet = replace(self.sheet, frame=pl.concat([self.frame, rows], how="diagonal"), lines=lines)
 
@@ -119,7 +119,7 @@ class FoundTable:
         self.totals += [{"column": column, "label": label, "because": because} for label in labels]
 
     def account(self) -> dict[str, Any]:
-        """How the table was read, for the user to check."""
+        """Return how the table was read, so that the user can check it."""
         return {
             "name": self.name,
             "labels": self.labels,
@@ -130,7 +130,7 @@ class FoundTable:
 
 
 def key_of(text: str) -> str:
-    """Headings match whatever their letter case, spacing and Unicode form."""
+    """Normalise a heading, so that headings match whatever their letter case, spacing and Unicode form."""
     return " ".join(normalize("NFKC", text).casefold().split())
 
 
@@ -140,7 +140,7 @@ def free_name(name: str, taken: Iterable[str]) -> str:
 
 
 def determines(frame: pl.DataFrame, fine: str, coarse: str) -> bool:
-    """Whether each label of one column goes with a single label of the other, as a ward does with its town."""
+    """Return whether each label of `fine` goes with a single label of `coarse`, as a ward does with its town."""
     pairs = frame.select(fine, coarse).drop_nulls().unique()
     return 0 < len(pairs) == pairs[fine].n_unique()
 
@@ -153,7 +153,7 @@ def quoted(texts: Iterable[str]) -> str:
 
 
 def named_together(names: Sequence[str]) -> str:
-    """The names of some tables, with each workbook's given once."""
+    """Join the names of some tables into a phrase that names each workbook once."""
     sheets: dict[str, list[str]] = {}
     for name in names:
         found = re.fullmatch(r'(.+), sheet "(.+)"', name)

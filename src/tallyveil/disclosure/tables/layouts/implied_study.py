@@ -1,21 +1,14 @@
-"""The study that tables imply when none is given, and the names that a given study has for unnamed columns."""
+"""Relate found tables to a study: infer one from their labels, or name their columns after a given one."""
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import polars as pl
 
 from tallyveil.disclosure.tables.layouts import words
-from tallyveil.disclosure.tables.layouts.found_table import (
-    IS_SHOWN,
-    LEAST,
-    MOST,
-    FoundTable,
-    Hints,
-    determines,
-    key_of,
-    quoted,
-)
+from tallyveil.disclosure.tables.layouts.arithmetic import IS_SHOWN, LEAST, MOST
+from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, determines, key_of, quoted
 from tallyveil.errors import InputError
 from tallyveil.files.codes import loosely
 from tallyveil.study.public import PublicStudy, load_study
@@ -25,7 +18,7 @@ MOST_MISSING = 10**6
 
 
 def inferred_study(tables: Sequence[FoundTable]) -> PublicStudy:
-    """Every column of labels is an attribute with the values seen, or a grouping of another if it nests."""
+    """Build a study in which each column of labels is an attribute, or a recode if it groups another column."""
     labels = _every_label(tables)
     finer = _nesting(labels)
     attributes = {name: _values(labels, name) for name in labels.columns if name not in finer}
@@ -38,13 +31,13 @@ def inferred_study(tables: Sequence[FoundTable]) -> PublicStudy:
 
 
 def kinds_of_record(tables: Sequence[FoundTable]) -> int:
-    """How many unknowns these tables have together."""
+    """Return the number of cells in the inferred study, which is the number of unknowns to solve for."""
     labels = _every_label(tables)
     return math.prod(len(_values(labels, name)) for name in set(labels.columns) - set(_nesting(labels)))
 
 
 def _every_label(tables: Sequence[FoundTable]) -> pl.DataFrame:
-    """Each label is spelt as in the first table that has it."""
+    """Return the labels of all the tables, each spelt as in the first table that has it."""
     frames = [table.frame.select(table.labels).unique(maintain_order=True) for table in tables if table.labels]
     frames += [link for table in tables for link in table.links]
     labels = pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
@@ -60,7 +53,7 @@ def _pairs(labels: pl.DataFrame, fine: str, coarse: str) -> pl.DataFrame:
 
 
 def _nesting(labels: pl.DataFrame) -> dict[str, str]:
-    """For each column that only groups the labels of a finer one, that finer one."""
+    """Map each column that only groups the labels of a finer column to that finer column."""
     sizes = {name: len(_values(labels, name)) for name in labels.columns}
     attributes, finer = list[str](), {}
     for name in sorted(sizes, key=lambda name: -sizes[name]):
@@ -75,17 +68,16 @@ def _nesting(labels: pl.DataFrame) -> dict[str, str]:
 
 
 def settle_missing_rows(table: FoundTable) -> None:
-    """A pivot table leaves out only zeros. Another table may too, and its hidden cells then have less room."""
+    """Fill a pivot table's missing rows with 0. In other tables add a doubt, since zeros would narrow hidden cells."""
     cells = table.frame.select(table.labels).drop_nulls()
     attributes = [name for name in table.labels if name not in _nesting(cells)]
     if len(attributes) < 2 or table.frame[IS_SHOWN].all():
         return
-    cells, every = cells.select(attributes).unique(), pl.DataFrame()
+    cells = cells.select(attributes).unique()
     absent = math.prod(cells[name].n_unique() for name in attributes) - len(cells)
     if absent and table.lists_all and absent <= MOST_MISSING:
-        for name in attributes:
-            values = cells.select(pl.col(name).unique().sort())
-            every = every.join(values, how="cross") if every.width else values
+        values = (cells.select(pl.col(name).unique().sort()) for name in attributes)
+        every = reduce(lambda left, right: left.join(right, how="cross"), values)
         zeros = every.join(cells, on=attributes, how="anti").with_columns(
             *(pl.lit("0").alias(name) for name in table.figures if name not in ("low", "high")),
             *(pl.lit(0.0).alias(name) for name in (LEAST, MOST)),
@@ -120,12 +112,12 @@ def with_study_names(table: FoundTable, hints: Hints) -> FoundTable:
             which = f"could be values of {quoted(best)}" if best else "are not values of anything in the study"
             raise InputError(
                 f"{table.name}: the labels {quoted(labels)} {which}. Write the name of their attribute above them, "
-                "or give it with --labels, or with `labels` in Python."
+                "or give it with `labels=`."
             )
     return table.renamed(names)
 
 
 def _size(name: str, hints: Hints) -> int:
-    """How many values it has. A bin can be written in two ways."""
+    """Count the values of a declared column. `hints.declared` lists each bin twice, by start and by range."""
     recode = hints.study.settings.recodes.get(name) if hints.study else None
     return len(recode.starts) if recode and recode.starts else len(hints.declared[name])

@@ -1,32 +1,32 @@
-"""Which label columns of two tables are the same attribute, and whether the tables agree."""
+"""Match the label columns of different tables, and check whether the tables agree."""
 
 import math
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
 
-from tallyveil.disclosure.tables.layouts.found_table import IS_SHOWN, LEAST, MOST, FoundTable, free_name, key_of
-from tallyveil.disclosure.tables.layouts.lines import TOLERANCE, additive_figure
+from tallyveil.disclosure.tables.layouts.arithmetic import IS_SHOWN, LEAST, MOST, TOLERANCE, additive_figure
+from tallyveil.disclosure.tables.layouts.found_table import FoundTable, free_name, key_of
 from tallyveil.files.codes import loosely
 
 
 class Agreement(NamedTuple):
-    agreements: int  # cells that both show, and that are not 0
+    agreements: int  # the number of non-zero cells that both tables show with the same value
     disagreements: int
     example: str
 
 
 def compare(table: FoundTable, others: Sequence[FoundTable]) -> Agreement:
-    """On the cells that they have in common."""
+    """Compare a table with others on the cells that they have in common."""
     agreements, disagreements, example = 0, 0, ""
     for other in (other for other in others if additive_figure(other) == additive_figure(table)):
         shared = [name for name in table.labels if name in other.labels]
         both = _cells(other, shared).join(_cells(table, shared), on="*cell", suffix=" here", maintain_order="left")
-        clashes = both.filter(
-            pl.max_horizontal(LEAST, f"{LEAST} here") > pl.min_horizontal(MOST, f"{MOST} here") + TOLERANCE
-        )
+        least, most = pl.max_horizontal(LEAST, f"{LEAST} here"), pl.min_horizontal(MOST, f"{MOST} here")
+        clashes = both.filter(least > most + TOLERANCE)
         shown = pl.col(IS_SHOWN) & pl.col(f"{IS_SHOWN} here") & (pl.col(LEAST) > 0)
         agreements += len(both.filter(shown)) - len(clashes.filter(shown))
         disagreements += len(clashes)
@@ -38,7 +38,7 @@ def compare(table: FoundTable, others: Sequence[FoundTable]) -> Agreement:
 
 
 def _cells(table: FoundTable, shared: list[str]) -> pl.DataFrame:
-    """Those that are totals over every column that is not shared."""
+    """Return the cells that are totals over every column that is not shared."""
     rows = table.frame.filter(True, *(pl.col(name).is_null() for name in table.labels if name not in shared))
     cell = pl.concat_str(pl.lit(""), *(loosely(pl.col(name)).fill_null("") for name in shared), separator="\n")
     text = pl.col(additive_figure(table) or table.figures[0]).alias("*text")
@@ -46,7 +46,7 @@ def _cells(table: FoundTable, shared: list[str]) -> pl.DataFrame:
 
 
 def aligned(table: FoundTable, group: Sequence[FoundTable]) -> FoundTable:
-    """The table with the group's name for each column that they share, and with a name of its own for any other."""
+    """Rename the table's label columns: a shared one takes the group's name, and any other gets an unused name."""
     theirs: dict[str, set[str]] = {}
     for other in group:
         for name in other.labels:
@@ -77,7 +77,7 @@ def aligned(table: FoundTable, group: Sequence[FoundTable]) -> FoundTable:
 
 
 def lists_other_labels(table: FoundTable, own: FoundTable, group: Sequence[FoundTable]) -> bool:
-    """Whether it seems to be of another place, as a sheet for each county would be. `own` is the table aligned."""
+    """Return whether the table seems to cover another place, as with a sheet for each county. `own` is it aligned."""
     is_apart = (
         not _keys(table, column) & _keys(other, name)
         for other in group
@@ -97,21 +97,22 @@ def _is_mostly_same(one: set[str], other: set[str]) -> bool:
 
 
 def _is_one_attribute(table: FoundTable, column: str, group: Sequence[FoundTable], name: str, theirs: set[str]) -> bool:
-    """Labels that differ may continue the list, but not if each list has its total, or if they are other bands."""
+    """Return whether two columns with one heading are the same attribute.
+
+    Different labels may continue one list, but not if each list has its own total or if their bands overlap.
+    """
     own = _keys(table, column)
     if own <= theirs or theirs <= own:
         return True
     has_totals = table.frame[column].has_nulls() and any(t.frame[name].has_nulls() for t in group if name in t.labels)
     is_same_layout = any(set(map(key_of, t.labels)) == set(map(key_of, table.labels)) for t in group)
     bands = [[band for band in map(_band, labels) if band] for labels in (own - theirs, theirs)]
-    overlap = any(
-        low <= other_high and other_low <= high for low, high in bands[0] for other_low, other_high in bands[1]
-    )
+    overlap = any(a[0] <= b[1] and b[0] <= a[1] for a, b in product(*bands))
     return not has_totals and not overlap and (is_same_layout or 2 * len(own & theirs) > len(own))
 
 
 def _with_synonym(table: FoundTable, column: str, group: Sequence[FoundTable], name: str) -> FoundTable:
-    """Sex and Gender may be one attribute, but two columns of yes and no need not be. The figures must decide."""
+    """Match columns with the same labels if the figures confirm it. Two yes/no columns need not be one attribute."""
     trial = table.renamed({column: name})
     before, after = compare(table, group), compare(trial, group)
     if after.disagreements:
@@ -126,7 +127,7 @@ def _with_synonym(table: FoundTable, column: str, group: Sequence[FoundTable], n
 
 
 def _band(label: str) -> tuple[float, float] | None:
-    """The least and the most whole number of a label such as 5, 5-9, 85+ or under 5."""
+    """Return the least and the greatest integer in a label such as 5, 5-9, 85+ or under 5."""
     text = re.sub(r"^aged? | years?\b", "", key_of(label))
     if found := re.fullmatch(r"(\d+)(?: ?(?:-|\N{EN DASH}|to) ?(\d+))?", text):
         return int(found[1]), int(found[2] or found[1])
@@ -137,11 +138,9 @@ def _band(label: str) -> tuple[float, float] | None:
 
 
 def _link_bands(table: FoundTable, column: str, group: Sequence[FoundTable], name: str) -> bool:
-    """If one table's bands lie inside the other's, note which goes with which, and say whether they do."""
-    own, theirs = (
-        table.values(column),
-        list({label: None for t in group if name in t.labels for label in t.values(name)}),
-    )
+    """If one table's bands nest inside the other's, record the pairs in `table.links` and return True."""
+    own = table.values(column)
+    theirs = list(dict.fromkeys(label for t in group if name in t.labels for label in t.values(name)))
     for fine, coarse, columns in ((own, theirs, [column, name]), (theirs, own, [name, column])):
         pairs = [(inner, outer) for inner in fine for outer in coarse if _lies_in(inner, outer)]
         if [inner for inner, _ in pairs] == fine and {outer for _, outer in pairs} == set(coarse):

@@ -1,10 +1,10 @@
-"""Files and data frames as plain rows of text, before anything is known about the tables in them."""
+"""Read files and data frames as plain rows of text, before anything is known about the tables in them."""
 
 import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,23 +26,26 @@ from tallyveil.files.reader import (
 from tallyveil.files.sheet import Sheet
 from tallyveil.files.text import read_text
 
-SAMPLE = 200  # lines, from which the separator is chosen
+SAMPLE = 200  # the number of lines from which a CSV file's separator is guessed
 
 
 @dataclass(frozen=True)
 class RawSheet:
-    title: str  # the name of the sheet, or of the file without its ending
+    title: str  # the name of the sheet, or of the file without its extension
     rows: Sheet  # Its columns are named by their positions. Blank rows are kept, since they set tables apart.
-    header: list[str] | None = None  # for data frames and Parquet, which have no titles or notes
+    header: list[str] | None = None  # Only data frames and Parquet files, which have no titles or notes, have one.
 
 
 def raw_sheets(sources: Sequence[TableSource]) -> Iterator[RawSheet]:
-    """Every sheet of every workbook, and every other file or data frame."""
+    """Yield every sheet of every workbook, and every other file or data frame."""
     paths = [Path(source) for source in sources if isinstance(source, str | PathLike)]
     names = [file.name for path in paths for file in table_files(path, "tables")]
     for number, source in enumerate(sources, 1):
         if not isinstance(source, str | PathLike):
-            yield _with_header(_with_index(source), f"data frame {number}" if len(sources) > 1 else None)
+            frame: Any = source
+            if hasattr(frame, "reset_index") and any(frame.index.names):  # A pandas crosstab has labels in its index.
+                frame = frame.reset_index()
+            yield _with_header(frame, f"data frame {number}" if len(sources) > 1 else None)
             continue
         for path in table_files(Path(source), "tables"):
             name = path.name if names.count(path.name) == 1 else str(path)
@@ -55,11 +58,6 @@ def raw_sheets(sources: Sequence[TableSource]) -> Iterator[RawSheet]:
                 yield RawSheet(name.removesuffix(path.suffix), _from_csv(path, name))
 
 
-def _with_index(frame: Any) -> Any:
-    """A cross-tabulation by pandas keeps its labels in the index."""
-    return frame.reset_index() if hasattr(frame, "reset_index") and any(frame.index.names) else frame
-
-
 def _with_header(source: TableSource, name: str | None) -> RawSheet:
     headings = read_headings(source, [], "tables", as_written=True)
     sheet = read_table(source, headings, "tables")
@@ -68,7 +66,7 @@ def _with_header(source: TableSource, name: str | None) -> RawSheet:
 
 
 def _from_csv(path: Path, name: str) -> Sheet:
-    """Titles, notes and several tables make rows of any length, which Polars would refuse."""
+    """Read with the `csv` module, since titles, notes and stacked tables make ragged rows that Polars refuses."""
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{name} is not text, a workbook or Parquet. Save it as CSV.")
@@ -92,8 +90,7 @@ def _from_csv(path: Path, name: str) -> Sheet:
             f"{name}, line {lines[-1]}: a quotation mark is out of place. "
             "Put the whole value in quotes, and double any inside it."
         ) from None
-    width = max(map(len, rows), default=0)
-    grid = pl.DataFrame({str(at): [row[at] if at < len(row) else "" for row in rows] for at in range(width)})
+    grid = pl.DataFrame({str(at): column for at, column in enumerate(zip_longest(*rows, fillvalue=""))})
     return _as_sheet(name, "line", grid, lines[: len(grid)])
 
 

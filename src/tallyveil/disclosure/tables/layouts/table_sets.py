@@ -1,7 +1,4 @@
-"""How the tables were read, in words, so that the user can see a wrong guess.
-
-Which tables count the same records, and so are audited together.
-"""
+"""Group the tables that count the same records, and explain each guess so that the user can correct it."""
 
 import re
 from collections import defaultdict
@@ -12,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tallyveil.disclosure.tables.entries import Reading
-from tallyveil.disclosure.tables.layouts.extents import YEAR
+from tallyveil.disclosure.tables.layouts.blocks import YEAR
 from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, key_of, named_together, quoted
 from tallyveil.disclosure.tables.layouts.implied_study import inferred_study, kinds_of_record
 from tallyveil.disclosure.tables.layouts.matching import aligned, compare, lists_other_labels
@@ -21,15 +18,18 @@ from tallyveil.disclosure.tables.published import Published
 from tallyveil.disclosure.tables.reading import published_from
 from tallyveil.study.public import PublicStudy
 
-MOST_KINDS = 300_000  # of record, in tables that are audited together without a study
-IF_SAME = "If they count the same records, audit them with --together."
+MOST_KINDS = 300_000  # the most combinations of labels in tables that are audited together without a study
+IF_SAME = "If they count the same records, audit them with --together (together=True in Python)."
+APART = "--apart (together=False in Python)"
 REASONS = {"words": "", "named": "", "arithmetic": ", since the figures add up"}
 
 
 @dataclass
 class TableSet:
+    """Tables that count the same records, and so are audited together."""
+
     tables: list[FoundTable]
-    remarks: list[str] = field(default_factory=list)  # on why it stands apart from the groups before it
+    remarks: list[str] = field(default_factory=list)  # why it was not joined to an earlier set
     doubts: list[str] = field(default_factory=list)
 
     @property
@@ -38,12 +38,10 @@ class TableSet:
 
     @property
     def every_doubt(self) -> list[str]:
-        doubts = []
+        doubts: list[str] = []
         for table in self.tables:
-            doubts += [
-                *doubts_about_totals(table, [other for other in self.tables if other is not table]),
-                *table.doubts,
-            ]
+            doubts += doubts_about_totals(table, [other for other in self.tables if other is not table])
+            doubts += table.doubts
         return list(dict.fromkeys([*doubts, *self.doubts]))
 
     def published(self, study: PublicStudy | None, reading: Reading) -> Published:
@@ -54,9 +52,9 @@ class TableSet:
 def group_tables(
     tables: list[FoundTable], hints: Hints, together: bool | None, is_consistent: Callable[[TableSet], bool]
 ) -> list[TableSet]:
-    """Unless `together` decides, tables go together where nothing suggests that they count different things.
+    """Group the tables. Unless `together` decides, they are joined where nothing suggests different records.
 
-    Solving is slow, so tables are tried one by one only if they turn out to contradict each other.
+    `is_consistent` runs the solver and is slow, so it is called table by table only if a whole group is inconsistent.
     """
     if together is False:
         return [TableSet([table]) for table in tables]
@@ -96,13 +94,13 @@ def _grouped(
                 for each in (other, groups[-1]):
                     each.doubts.append(
                         f"{table.name} and {other.name} were audited apart, but together they may give more away. If "
-                        "they count different things, say so with --apart."
+                        f"they count different things, say so with {APART}."
                     )
     return groups
 
 
 def _join_best(homes: list[tuple[TableSet, FoundTable]]) -> None:
-    """Put the table, as it was aligned for each group, in the group that agrees with it most."""
+    """Add the table to the group that agrees with it most. `homes` pairs each group with the table aligned to it."""
     agreements = [compare(table, group.tables).agreements for group, table in homes]
     (best, table), *ties = (home for home, own in zip(homes, agreements, strict=True) if own == max(agreements))
     for other, _ in ties:
@@ -111,7 +109,7 @@ def _join_best(homes: list[tuple[TableSet, FoundTable]]) -> None:
 
 
 def _objection(table: FoundTable, group: TableSet) -> tuple[str | None, bool]:
-    """Why the table seems to count something else than the group does, and whether that is beyond doubt."""
+    """Return why the table seems to count other records than the group, or None, and whether that is certain."""
     found = compare(table, group.tables)
     years = [own for own in map(_years, group.tables) if own]
     is_other_year = bool(_years(table) and years and _years(table) not in years)
@@ -134,7 +132,7 @@ def _years(table: FoundTable) -> set[str]:
 
 
 def _with_summed_sheets(tables: list[FoundTable], hints: Hints) -> list[FoundTable]:
-    """Tables that are laid out alike may be parts and their total, as sheets for men, women and persons are."""
+    """Stack tables of one layout if one is the total of the others, as with sheets for men, women and persons."""
     alike = defaultdict(list)
     for table in tables:
         alike[(*table.labels, *table.figures)].append(table)
@@ -152,7 +150,7 @@ def _with_summed_sheets(tables: list[FoundTable], hints: Hints) -> list[FoundTab
             for table in own:
                 table.doubts.append(
                     f"One of {whole.name} could be the total of the others. If so, put them in one table, with a "
-                    "column that tells them apart. If not, audit them with --apart."
+                    f"column that tells them apart. If not, audit them with {APART}."
                 )
     return result
 
@@ -162,15 +160,14 @@ def _stacked(tables: Sequence[FoundTable]) -> tuple[FoundTable, str]:
     frame = pl.concat([table.frame for table in tables], how="diagonal")
     lines = np.concatenate([table.sheet.lines for table in tables])
     sheet = replace(first.sheet, name=named_together([table.name for table in tables]), frame=frame, lines=lines)
-    whole = FoundTable(
-        sheet, list(first.labels), "", unnamed=set(first.unnamed), aside=first.aside, remarks=first.remarks
-    )
+    whole = FoundTable(sheet, list(first.labels), "", aside=first.aside, remarks=first.remarks)
     column = whole.add_label("sheet", pl.Series(np.repeat(titles, [len(table.frame) for table in tables])), 0)
-    whole.unnamed.add(column)
+    whole.unnamed = {*first.unnamed, column}
     return whole, column
 
 
 def reading_in_words(groups: Sequence[TableSet], without_tables: Sequence[str]) -> Iterator[str]:
+    """Yield paragraphs that say how each table was read and grouped."""
     for group in groups:
         for table in group.tables:
             yield " ".join(_table_in_words(table))
@@ -182,11 +179,10 @@ def reading_in_words(groups: Sequence[TableSet], without_tables: Sequence[str]) 
 
 
 def _table_in_words(table: FoundTable) -> Iterator[str]:
-    yield (
-        f"In {table.name}, the labels are under {quoted(table.labels)}."
-        if table.labels
-        else f"{table.name} is one total."
-    )
+    if table.labels:
+        yield f"In {table.name}, the labels are under {quoted(table.labels)}."
+    else:
+        yield f"{table.name} is one total."
     totals = defaultdict(list)
     for total in table.totals:
         totals[total["column"], REASONS.get(total["because"])].append(total["label"])
@@ -208,5 +204,5 @@ def _together_in_words(group: TableSet) -> str:
     matched = f"matched on {quoted(shared)}" if shared else "with no column of labels in common"
     return (
         f"{group.name} were audited together as counts of the same records, {matched}. If they count different things, "
-        "such as different years, audit them with --apart."
+        f"such as different years, audit them with {APART}."
     )

@@ -1,4 +1,4 @@
-"""Which labels are totals: by their words, because the user named them, or because the figures add up."""
+"""Decide which labels are totals: from their wording, from the user's hints, or because the figures add up."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,34 +8,28 @@ import numpy as np
 import polars as pl
 
 from tallyveil.disclosure.tables.layouts import words
-from tallyveil.disclosure.tables.layouts.found_table import (
+from tallyveil.disclosure.tables.layouts.arithmetic import (
     IS_SHOWN,
-    LEAST,
-    MOST,
-    FoundTable,
-    Hints,
-    determines,
-    key_of,
-    quoted,
-)
-from tallyveil.disclosure.tables.layouts.lines import (
     LABEL,
+    LEAST,
     LINE,
+    MOST,
     TOLERANCE,
     Outline,
     evidence_for_totals,
     lines_of,
     outline_of,
 )
+from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, determines, key_of, quoted
 from tallyveil.disclosure.tables.layouts.matching import compare
 from tallyveil.errors import InputError
 
-HOW_TO_NAME = "Name it with --total if it is one, or with --not-total if it is not."
+HOW_TO_NAME = "Name it with --total if it is one, or with --not-total if it is not (total= or not_total= in Python)."
 
 
 def find_totals(table: FoundTable, hints: Hints) -> None:
-    """Make the label of each total blank, and note a doubt about any label that may be one."""
-    for step in (_take_said, _part_breakdowns, _take_proved):
+    """Blank the label of each total, and record any other label that may be one."""
+    for step in (_mark_stated, _split_breakdowns, _mark_proved):
         for column in list(table.labels):
             if column in table.labels:  # An earlier step may have dropped it.
                 step(table, column, hints)
@@ -52,13 +46,13 @@ def find_totals(table: FoundTable, hints: Hints) -> None:
 
 
 def find_totals_under(table: FoundTable, column: str, hints: Hints) -> None:
-    """As `find_totals`, for a column that was added afterwards."""
-    _take_said(table, column, hints)
-    _take_proved(table, column, hints)
+    """Find the totals in one column that was added after `find_totals` ran."""
+    _mark_stated(table, column, hints)
+    _mark_proved(table, column, hints)
 
 
 def doubts_about_totals(table: FoundTable, others: Sequence[FoundTable]) -> Iterator[str]:
-    """A label is no total after all if another table of the same records gives a different one."""
+    """Yield a doubt about each possible total, unless another table of the same records gives a different total."""
     for column, labels in table.possible_totals.items():
         remaining = []
         for label in labels:
@@ -73,10 +67,11 @@ def doubts_about_totals(table: FoundTable, others: Sequence[FoundTable]) -> Iter
             )
 
 
-def _take_said(table: FoundTable, column: str, hints: Hints) -> None:
+def _mark_stated(table: FoundTable, column: str, hints: Hints) -> None:
+    """Mark the totals that are known from their wording or from the user's hints."""
     labels = table.values(column)
     said, named = words.said_totals(labels, column, hints), words.among(labels, hints.totals)
-    if len(said) > 1 and "ALL" in said and "ALL" not in named:  # Beside a total, this is the name of a leukaemia.
+    if len(said) > 1 and "ALL" in said and "ALL" not in named:  # Beside another total, ALL is a kind of leukaemia.
         said.remove("ALL")
     if hints.study is None:
         kept = words.categories(labels, column, hints)
@@ -89,10 +84,9 @@ def _take_said(table: FoundTable, column: str, hints: Hints) -> None:
     own = lines.filter(pl.col(LABEL).is_in(said) | pl.col(LABEL).is_null())
     is_only_total = own.unique([LINE, LEAST])[LINE].is_unique().all()
     is_exceeded = any(not _covers(lines, label, said) for label in said)
-    if hints.study is not None or (is_only_total and not is_exceeded):
-        _blank(table, column, said)
-    elif not _take_outline(table, column, said, hints):
-        _blank(table, column, said)  # The audit will name the sum that fails.
+    is_plain = hints.study is not None or (is_only_total and not is_exceeded)
+    if is_plain or not _mark_subtotals(table, column, said, hints):
+        _blank(table, column, said)  # If a sum then fails, the audit will name it.
 
 
 def _covers(lines: pl.DataFrame, total: str, said: list[str]) -> bool:
@@ -100,8 +94,11 @@ def _covers(lines: pl.DataFrame, total: str, said: list[str]) -> bool:
     return any(each.label == total and each.covers for each in evidence_for_totals(rows))
 
 
-def _take_proved(table: FoundTable, column: str, hints: Hints) -> None:
-    """A column such as "kind of area" can put the total in a line of its own, so lines are also drawn without it."""
+def _mark_proved(table: FoundTable, column: str, hints: Hints) -> None:
+    """Mark the totals that the figures prove.
+
+    A column such as "kind of area" can put a total in a line of its own, so lines are also formed without such columns.
+    """
     labels = table.values(column)
     kept = words.categories(labels, column, hints)
     if len(kept) == len(labels) or (hints.study and column not in hints.declared):
@@ -115,28 +112,28 @@ def _take_proved(table: FoundTable, column: str, hints: Hints) -> None:
         table.note_totals(column, proved, "arithmetic")
         _blank(table, column, proved)
         doubted += [each.label for each in found if each.fits] or [each.label for each in found]
-        kept |= set(lines.filter(pl.len().over(LINE) > 1)[LABEL])  # These had their own line to be the total of.
+        kept |= set(lines.filter(pl.len().over(LINE) > 1)[LABEL])  # These have been tested in a line already.
         if table.frame[column].has_nulls():
             break
     if hints.study is None and not table.frame[column].has_nulls():
-        _take_outline(table, column, [], hints)
+        _mark_subtotals(table, column, [], hints)
     if not (doubted_still := [label for label in table.values(column) if label in doubted]):
         return
     if hints.study is not None:
         raise InputError(
             f'{table.name}: {column} is "{doubted_still[0]}", which the study does not declare. If it is a total, '
-            "name it with --total, or with `total` in Python."
+            "name it with `total=`."
         )
     table.possible_totals[column] = doubted_still
 
 
 def _crossing(table: FoundTable, column: str) -> list[str]:
-    """The other label columns, less those that only group this one's labels."""
+    """Return the other label columns, except those that only group this column's labels."""
     return [name for name in table.others(column) if not determines(table.frame, column, name)]
 
 
 def _blank(table: FoundTable, column: str, totals: list[str]) -> None:
-    """A grouping may have a label of its own for the total row, as "Country" has. That is made blank too."""
+    """Blank these labels, and any label that a grouping column keeps for the total row, such as "Country"."""
     if not totals:
         return
     is_total = pl.col(column).is_in(totals)
@@ -149,8 +146,8 @@ def _blank(table: FoundTable, column: str, totals: list[str]) -> None:
     table.update(pl.when(~is_total).then(column).alias(column))
 
 
-def _take_outline(table: FoundTable, column: str, said: list[str], hints: Hints) -> bool:
-    """Read the column as subtotals with their parts, if it can be, and say whether it was."""
+def _mark_subtotals(table: FoundTable, column: str, said: list[str], hints: Hints) -> bool:
+    """Try to read the column as subtotals with their parts, and return whether that succeeded."""
     lines = lines_of(table, column, _crossing(table, column))
     plain = words.total_words(said, column)
     grand = next(iter(plain or [label for label in said if len(said) == 1 or _covers(lines, label, said)]), None)
@@ -158,7 +155,7 @@ def _take_outline(table: FoundTable, column: str, said: list[str], hints: Hints)
     if grand and table.frame[column].has_nulls() and not plain:
         grand, subtotals = None, said
     outline = outline_of(lines, subtotals, grand)
-    if grand and not subtotals and not outline.is_convincing:  # The total may be of only some labels beside it.
+    if grand and not subtotals and not outline.is_convincing:  # The total may cover only some of the labels.
         outline = outline_of(lines, [], None)
         outline.is_convincing &= grand in outline.parts
     if not said and outline.parts and len(outline.tops) > 1:  # A grand total can prove the subtotals that are left.
@@ -176,12 +173,12 @@ def _take_outline(table: FoundTable, column: str, said: list[str], hints: Hints)
             )
         return False
     table.note_totals(column, found, "arithmetic")
-    _apply(table, column, outline, hints)
+    _apply_outline(table, column, outline, hints)
     return True
 
 
-def _apply(table: FoundTable, column: str, outline: Outline, hints: Hints) -> None:
-    """Each layer of subtotals becomes a column that groups the labels, as a column of towns groups wards."""
+def _apply_outline(table: FoundTable, column: str, outline: Outline, hints: Hints) -> None:
+    """Turn each layer of subtotals into a column that groups the labels, as a column of towns groups wards."""
     parts = dict(outline.parts)
     grand = outline.tops if len(outline.tops) == 1 else []
     for label in grand:
@@ -205,8 +202,8 @@ def _apply(table: FoundTable, column: str, outline: Outline, hints: Hints) -> No
         )
 
 
-def _part_breakdowns(table: FoundTable, column: str, hints: Hints) -> None:
-    """Sections such as Sex and Age each count everyone. They are attributes of their own, not groups of one."""
+def _split_breakdowns(table: FoundTable, column: str, hints: Hints) -> None:
+    """Turn sections that each count everyone, such as Sex and Age, into separate attributes."""
     for name in table.others(column) if hints.study is None else ():
         rows = table.frame.drop_nulls([column, name])
         sizes = rows.group_by(name).agg(pl.col(column).n_unique())[column]

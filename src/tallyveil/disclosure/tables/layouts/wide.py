@@ -1,4 +1,4 @@
-"""Tables with a column for each value, turned into a row for each cell."""
+"""Unpivot a wide table, which has a column for each value, to long form."""
 
 import math
 import re
@@ -12,11 +12,11 @@ from tallyveil.disclosure.tables.layouts.column_roles import Column
 from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints
 
 ACROSS, HEADING = "column heading", "*heading"
-INTERVAL = r"(.+) \((low|high)\)"  # as `tabulate --wide` heads the ends of an interval
+INTERVAL = r"(.+) \((low|high)\)"  # the headings that `tabulate --wide` gives to the ends of an interval
 
 
 def unpivot(table: FoundTable, figures: list[Column], aside: list[Column], hints: Hints) -> None:
-    """Each row of the header becomes a column of labels."""
+    """Give the table a row for each cell. Each row of the header becomes a column of labels."""
     headings = {column.heading for column in figures}
     ends = {
         (found[1], found[2]): column.key
@@ -28,9 +28,8 @@ def unpivot(table: FoundTable, figures: list[Column], aside: list[Column], hints
     blank, parts = pl.lit(None, pl.String), []
     for column in counts:
         interval = {end: ends.get((column.heading, end), blank) for end in ("low", "high")} if ends else {}
-        parts.append(
-            table.frame.select(*table.labels, pl.lit(column.heading).alias(HEADING), count=column.key, **interval)
-        )
+        heading = pl.lit(column.heading).alias(HEADING)
+        parts.append(table.frame.select(*table.labels, heading, count=column.key, **interval))
     rows, across = np.divmod(np.arange(len(table.frame) * len(counts)), len(counts))
     frame = pl.concat(parts)[across * len(table.frame) + rows]
     table.sheet = replace(table.sheet, frame=frame, lines=table.sheet.lines[rows])
@@ -43,7 +42,7 @@ def unpivot(table: FoundTable, figures: list[Column], aside: list[Column], hints
 def _levels(
     counts: list[Column], aside: list[Column], table: FoundTable, hints: Hints
 ) -> list[tuple[str | None, list[str | None]]]:
-    """For each row of the header that tells the columns apart, its name if it has one, and each column's label."""
+    """Return each header row that tells the columns apart, as its name (or None) and each column's label."""
     every = sorted([*counts, *aside], key=lambda column: int(column.key))
     every = [column for column in every if int(column.key) >= int(counts[0].key) or column.is_numeric]
     rows = [list(row) for row in zip(*(column.headings for column in every), strict=True)]
@@ -60,12 +59,9 @@ def _levels(
         labels = list(dict.fromkeys(filter(None, row)))
         real = [label for label in labels if label not in words.said_totals(labels, "", hints)]
         is_last = at == len(rows) - 1
-        if (
-            len(real) <= 1
-            and not is_last
-            and all(lower for upper, lower in zip(row, rows[at + 1], strict=True) if upper in real)
-        ):
-            # One heading over all the values names them. A total beside it may stand in its row.
+        is_spanning = len(real) <= 1 and not is_last
+        if is_spanning and all(lower for upper, lower in zip(row, rows[at + 1], strict=True) if upper in real):
+            # One heading over all the values is their attribute's name. A total may stand beside it in this row.
             name = next((label for label in real if not re.fullmatch(words.NO_NAME, label)), None)
             rows[at + 1] = [lower or upper for upper, lower in zip(row, rows[at + 1], strict=True)]
         elif len(labels) > 1 or not (is_last and levels):
@@ -80,7 +76,7 @@ def _plain(heading: str | None) -> str | None:
 
 
 def _spread(row: list[str | None], below: list[list[str | None]], hints: Hints) -> list[str | None]:
-    """A merged heading is written once, over the first of its columns. A last total belongs under none of them."""
+    """Repeat each merged heading over all its columns. A final column of totals belongs under none of them."""
     if not below:
         return row
     spread = pl.Series(row, dtype=pl.String).forward_fill().to_list()
@@ -92,7 +88,7 @@ def _spread(row: list[str | None], below: list[list[str | None]], hints: Hints) 
 
 
 def _crossed(row: list[str | None], real: list[str], hints: Hints) -> list[list[str | None]]:
-    """`tabulate --wide` joins the values of several attributes, as "child, female", and may number the columns."""
+    """Split headings such as "child, female" by attribute. `tabulate --wide` writes these, and may number them."""
     if all(label and label.startswith(f"{number}: ") for number, label in enumerate(row, 1)):
         row = [str(label).partition(": ")[2] for label in row]
         real = list(dict.fromkeys(map(str, row)))

@@ -1,4 +1,4 @@
-"""What English labels and headings suggest. Other languages rely on arithmetic, and on what the user names."""
+"""Recognise totals and kinds of column from English wording. Other languages rely on arithmetic and on hints."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ FOOTNOTE = r"(\s*[(\[](note\s*)?\w{1,2}[)\]]|[\d*†‡:.\s])+$"
 SUBTOTAL = r"(?i)\bsub-?\s?totals?\b|\w\W+\(?totals?\)?$"
 PART = r"(?i)^\W*(of which|of whom|thereof|including)\b"
 
-# Headings
+# These patterns match column headings.
 RATIO = (
     r"(?i)[%‰]|(\b|_)(per ?cent\w*|pct|share|proportion|ratio|rates?|per|average|mean|median|density|ci|confidence"
     r"|denominator)(\b|_)"
@@ -29,11 +29,10 @@ NO_NAME = r"(?i)((row|column) labels)?"
 
 
 def total_words(labels: Sequence[str], column: str) -> list[str]:
-    """Those that can only mean all values. "All other" and "Total knee replacement" are not among them."""
+    """Return the labels that can only mean a total. "All other" and "Total knee replacement" are not among them."""
     own = re.escape(key_of(column).removesuffix("y")) + "(s|es|y|ies)?"
-    pattern = (
-        rf"(grand |overall )?totals?|all|overall|sum|both( sexes)?|(total\W+)?(all|total)\W+(of\s+)?({WHOLES}|{own})\)?"
-    )
+    pattern = r"(grand |overall )?totals?|all|overall|sum|both( sexes)?"
+    pattern += rf"|(total\W+)?(all|total)\W+(of\s+)?({WHOLES}|{own})\)?"
     if key_of(column) in ("sex", "gender"):
         pattern += "|persons|people"
     hinting = (label for label in labels if re.search("(?i)tot|all|sum|both|^pe", label))
@@ -41,17 +40,17 @@ def total_words(labels: Sequence[str], column: str) -> list[str]:
 
 
 def among(labels: Sequence[str], wanted: Sequence[str] | pl.Series) -> list[str]:
-    """The labels that are wanted, however they were typed."""
+    """Return the labels that are in `wanted`, ignoring letter case, spacing and leading zeros."""
     series = pl.Series(labels, dtype=pl.String)
     return series.filter(loosely(series).is_in(loosely(pl.Series(wanted, dtype=pl.String)).implode())).to_list()
 
 
 def categories(labels: Sequence[str], column: str, hints: Hints) -> set[str]:
-    """Those that the user or the study says are no totals."""
+    """Return the labels that the user or the study says are ordinary categories and not totals."""
     return {*among(labels, hints.not_totals), *among(labels, hints.declared.get(column, []))}
 
 
 def said_totals(labels: Sequence[str], column: str, hints: Hints) -> list[str]:
-    """Those that are totals by their wording, or because the user named them."""
+    """Return the labels that are totals by their wording, or because the user named them."""
     said = {*total_words(labels, column), *among(labels, hints.totals)} - categories(labels, column, hints)
     return [label for label in labels if label in said]

@@ -1,9 +1,9 @@
-"""Where the tables stand on a sheet: each one's titles, header and body."""
+"""Locate the tables on a sheet, and split each into its captions, header and body."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,19 +21,20 @@ type Row = Sequence[str | None]
 
 YEAR = r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])"
 NOTE = r"(?i)^(sources?|notes?)\b|^[^\w<>≤≥]|^[_¹²³]|[:=©]|(\S+\s+){4}|\w{4}\.$"
+PIVOT_CORNER = r"(?i)(sum|count) of "
 MOST_HEADER_ROWS = 3
 
 
 @dataclass(frozen=True)
 class Block:
-    title: str  # of the sheet
+    title: str  # the sheet's title, or the table's last caption if the sheet has several tables
     captions: list[str]
     header: list[Row]
-    body: Sheet  # Its name tells it from any other table on the sheet.
+    body: Sheet  # Its name distinguishes it from any other table on the sheet.
 
 
 class _FilledCells(NamedTuple):
-    """A sheet, and for each [row, column] whether it is filled, and whether with a figure."""
+    """A sheet, with two [row, column] masks: the cells that are filled, and those that hold a figure."""
 
     sheet: Sheet
     filled: Bools
@@ -51,34 +52,33 @@ class _FilledCells(NamedTuple):
         sheet = replace(self.sheet, frame=self.sheet.frame[start:stop], lines=self.sheet.lines[start:stop])
         return _FilledCells(sheet, self.filled[start:stop], self.figures[start:stop])
 
+    def figures_in(self, row: int) -> list[str]:
+        return list(compress(self.sheet.frame.row(row), self.figures[row]))
+
     @property
     def is_gap(self) -> Bools:
-        """Blank rows, titles and notes."""
+        """Which rows are blank, or hold only a title or a note."""
         return np.asarray((self.filled.sum(axis=1) <= 1) & ~self.figures.any(axis=1))
 
 
 def blocks_of(raw: RawSheet) -> list[Block]:
-    """Tables may stand under one another, and side by side."""
+    """Return the tables on a sheet. They may stand under one another and side by side."""
     if raw.header is not None:
         return [Block(raw.title, [], [raw.header], raw.rows)]
-    used = [column.name for column in raw.rows.frame if column.is_not_null().any()]
-    if not used:
+    if not any(column.is_not_null().any() for column in raw.rows.frame):
         return []
-    blocks = []
-    for cells in _stacked(_FilledCells.of(raw.rows)):
-        for part in _side_by_side(cells):
-            if block := _block(raw.title, part):
-                blocks.append(block)
-    return blocks if len(blocks) < 2 else [_placed(block, number) for number, block in enumerate(blocks, 1)]
+    parts = (part for cells in _split_rows(_FilledCells.of(raw.rows)) for part in _split_columns(cells))
+    blocks = [block for part in parts if (block := _block(raw.title, part))]
+    return blocks if len(blocks) < 2 else [_numbered(block, number) for number, block in enumerate(blocks, 1)]
 
 
-def _placed(block: Block, number: int) -> Block:
+def _numbered(block: Block, number: int) -> Block:
     name = f"{block.body.name}, table {number}"
     return replace(block, title=next(reversed(block.captions), name), body=replace(block.body, name=name))
 
 
-def _stacked(cells: _FilledCells) -> Iterator[_FilledCells]:
-    """A new table needs a gap above its header. Otherwise one mistyped figure would cut a table in two."""
+def _split_rows(cells: _FilledCells) -> Iterator[_FilledCells]:
+    """Split stacked tables. A new one needs a gap above its header, or one mistyped figure could split a table."""
     is_gap, has_figures, start = cells.is_gap, np.flatnonzero(cells.figures.any(axis=1)), 0
     for row in (np.flatnonzero(is_gap[:-1] & ~is_gap[1:]) + 1).tolist():
         above = has_figures[(has_figures >= start) & (has_figures < row)]
@@ -98,12 +98,12 @@ def _is_new_header(cells: _FilledCells, row: int, start: int, last_data: int) ->
     texts = cells.sheet.frame.row(row)
     first_header = cells.sheet.frame.row(start + int(cells.is_gap[start:row].argmin()))
     is_repeat = texts[0] is not None and texts[0] == first_header[0]
-    is_sequence = _is_sequence([text for text, own in zip(texts, cells.figures[row], strict=True) if own], 3)
+    is_sequence = _is_sequence(cells.figures_in(row), 3)
     return bool(is_wider or has_words or is_repeat or (is_sequence and not cells.filled[row - 1].any()))
 
 
 def _is_sequence(texts: Sequence[str], least: int) -> bool:
-    """Whether these figures are years, bands, or at least so many numbers in even steps, as only headings are."""
+    """Return whether these figures must be headings: years, bands, or numbers with at least `least` equal steps."""
     series = pl.Series(texts, dtype=pl.String)
     if len(texts) < 2 or series.is_duplicated().any() or is_mark(series).any():
         return False
@@ -115,8 +115,8 @@ def _is_sequence(texts: Sequence[str], least: int) -> bool:
     return len(steps) >= least and steps.n_unique() == 1
 
 
-def _side_by_side(cells: _FilledCells) -> Iterator[_FilledCells]:
-    """A blank column starts a new table if labels follow it, and is a mere spacer if figures do."""
+def _split_columns(cells: _FilledCells) -> Iterator[_FilledCells]:
+    """Split tables that stand side by side. A blank column starts a new table only if labels follow it."""
     rows = ~cells.is_gap
     filled, figures = cells.filled[rows].sum(axis=0), cells.figures[rows].sum(axis=0)
     is_worded, starts = (2 * figures < filled - 1) & (2 * filled > rows.sum()), [0]
@@ -146,12 +146,12 @@ def _block(title: str, cells: _FilledCells) -> Block | None:
 
 
 def _named_header(top: list[Row]) -> slice | None:
-    """The header of a table with a row for each cell. Under a header of two rows, "count" comes several times."""
+    """Return the header row of a long table, or None. A repeated "count" belongs to a wide header of two rows."""
     for at, row in enumerate(top):
         named = [text.casefold() for text in row if text and is_figure_heading(text)]
         # A title may begin like a heading, as "Mean age by ward" does, and so may the corner of a pivot table.
         width, widest = sum(map(bool, row)), max(sum(map(bool, other)) for other in top[at : at + 3])
-        is_title = width < widest and (width == 1 or _is_pivot_corner(row[0] or ""))
+        is_title = width < widest and (width == 1 or re.match(PIVOT_CORNER, row[0] or ""))
         if set(named) - {"low", "high"} and not is_title:
             is_header = len(named) == len(set(named)) and not is_number(pl.Series(row, dtype=pl.String)).any()
             return slice(at, at + 1) if is_header else None
@@ -159,7 +159,7 @@ def _named_header(top: list[Row]) -> slice | None:
 
 
 def _header_above_figures(cells: _FilledCells, top: list[Row]) -> slice | None:
-    """The header of any other table ends above the first figures, unless those are headings such as ages or years."""
+    """Return a wide table's header rows. They end above the first figures, unless those are ages, years or such."""
     with_figures = np.flatnonzero(cells.figures.any(axis=1))
     if not len(with_figures) or (~cells.is_gap).sum() < 2:
         return None
@@ -186,36 +186,35 @@ def _header_above_figures(cells: _FilledCells, top: list[Row]) -> slice | None:
 
 
 def _has_numeric_headings(cells: _FilledCells, row: int) -> bool:
-    """Headings that are figures are years or bands, or else they rise, as the starts of bins do."""
-    texts = [text for text, own in zip(cells.sheet.frame.row(row), cells.figures[row], strict=True) if own]
+    """Return whether this row's figures are headings: years, bands, or rising numbers such as the starts of bins."""
+    texts = cells.figures_in(row)
     is_rising = len(texts) > 1 and all(a.isdecimal() and (len(a), a) < (len(b), b) for a, b in pairwise(texts))
     is_dated = all(re.search(YEAR, text) for text in texts)
     return not cells.filled[row, 0] or is_rising or is_dated or _is_sequence(texts, 1)
 
 
 def _is_whole_header(upper: Row, lower: Row) -> bool:
-    """Whether the lower row is not the header after all, but a first row of figures that cannot be read."""
+    """Return whether `upper` is the whole header, and `lower` is a first row of data with unreadable figures."""
     is_alike = list(map(bool, upper)) == list(map(bool, lower)) and not _is_upper(upper, lower)
     return is_alike and not any(re.search(r"[0-9:]", text) for text in upper if text)
 
 
 def _only_spans(upper: Row, lower: Row, columns: Bools) -> bool:
-    """Whether the upper row leaves some columns of figures without a name of their own."""
-    names = {text for text, own in zip(upper, columns, strict=True) if own and text}
+    """Return whether `upper` holds spanning headings, which leave some columns of figures without their own name."""
+    names = set(filter(None, compress(upper, columns)))
     return len(names) < int(columns.sum()) and _is_upper(upper, lower)
 
 
 def _is_upper(upper: Row, lower: Row) -> bool:
-    """A header of several rows names its first column once, unlike a line such as "Exported, 2024" above a header."""
-    return not upper[0] or not lower[0] or upper[0] == lower[0] or _is_pivot_corner(upper[0])
+    """Return whether `upper` can stand above `lower` in one header.
 
-
-def _is_pivot_corner(text: str) -> bool:
-    return bool(re.match(r"(?i)(sum|count) of ", text))
+    Such a header names its first column once, which rules out a line such as "Exported, 2024" above it.
+    """
+    return not upper[0] or not lower[0] or upper[0] == lower[0] or bool(re.match(PIVOT_CORNER, upper[0]))
 
 
 def _end_of_body(cells: _FilledCells, start: int) -> int:
-    """Rows without figures at the foot are notes if they read as notes, or if a blank row comes first."""
+    """Return the row after the body. Last rows without figures are left out if they read as notes or follow a blank."""
     with_figures = np.flatnonzero(cells.figures.any(axis=1))
     end = max(start, int(with_figures[-1]) + 1 if len(with_figures) else 0)
     for row in cells.sheet.frame[end:].iter_rows():

@@ -1,4 +1,4 @@
-"""Labels as they are laid out for the eye: written once for several rows, as headings of sections, or twice over."""
+"""Complete the row labels of a table that was laid out for reading: fill blanks, split sections, merge duplicates."""
 
 import re
 from collections import Counter
@@ -39,9 +39,10 @@ def complete_labels(table: FoundTable, hints: Hints) -> None:
 
 
 def filled_down(frame: pl.DataFrame, labels: list[str]) -> tuple[pl.DataFrame, list[str]]:
-    """Fill the columns in which a blank repeats the label above, and name them. Elsewhere a blank is a total.
+    """Fill the columns in which a blank repeats the label above. Return the frame and those columns' names.
 
-    In such a column no label is written twice, and blanks stand between the labels, not only before or after them.
+    In such a column no label is written twice, and blanks stand between the labels, not only before or after them. In
+    any other column a blank is a total.
     """
     repeated, gaps = list[str](), None
     for at, column in enumerate(labels[:-1]):
@@ -52,24 +53,22 @@ def filled_down(frame: pl.DataFrame, labels: list[str]) -> tuple[pl.DataFrame, l
         is_real = label.is_not_null() & ~label.is_in(total_words(frame[column].drop_nulls().unique().to_list(), column))
         above = label.forward_fill().over(outer)
         own_gaps = frame.select(is_gap).to_series()
-        is_like_last = gaps is not None and own_gaps.equals(gaps)  # as a name is beside its code
-        if (
-            is_like_last
-            or frame.select(
-                (is_gap & (is_real.cum_sum(reverse=True).over(outer) > 0)).any()
-                & ~(is_gap & above.is_null()).any()
-                & ~(label.is_not_null() & pl.struct(labels[: at + 1]).is_duplicated()).any()
-            ).item()
-        ):
+        is_like_last = gaps is not None and own_gaps.equals(gaps)  # A name has the same blanks as its code.
+        is_written_once = (
+            (is_gap & (is_real.cum_sum(reverse=True).over(outer) > 0)).any()
+            & ~(is_gap & above.is_null()).any()
+            & ~(label.is_not_null() & pl.struct(labels[: at + 1]).is_duplicated()).any()
+        )
+        if is_like_last or frame.select(is_written_once).item():
             frame = frame.with_columns(pl.when(is_gap).then(above).otherwise(label).alias(column))
             repeated, gaps = [*repeated, column], own_gaps
     return frame, repeated
 
 
 def section_heads(frame: pl.DataFrame, column: str, figures: list[str]) -> Bools | None:
-    """The rows that head sections, in a table with one column of labels, or None if it has no sections.
+    """Return which rows head sections in a table with one column of labels, or None if it has no sections.
 
-    A head has no figures, or else, as in a compact pivot table, it stands once above labels that come again and again.
+    A head either has no figures or, as in a compact pivot table, appears once above labels that recur.
     """
     if not figures or frame[column].has_nulls() or len(frame) < 4:
         return None
@@ -94,14 +93,12 @@ def _split_sections(table: FoundTable, heads: Bools) -> None:
     section = pl.when(~is_grand_total).then(pl.when(is_head).then(label).forward_fill())
     table.remarks.append(f"The rows {quoted(table.frame[column].filter(heads))} were taken to head sections.")
     table.unnamed |= {table.add_label("section", section, 0), column}
-    table.lists_all = (
-        table.frame.filter(heads).select(pl.any_horizontal(pl.col(table.figures).is_not_null()).all()).item()
-    )
+    table.lists_all = bool(table.sheet.holds(pl.any_horizontal(pl.col(table.figures).is_not_null()))[heads].all())
     table.update(pl.when(~is_head).then(label).alias(column))
 
 
 def _read_pivot_subtotals(table: FoundTable, column: str, inner: list[str], hints: Hints) -> None:
-    """A pivot table calls the total of E1 "E1 Total", or the like in its own language, and leaves the rest blank."""
+    """Read a pivot table's subtotals: rows labelled like "E1 Total", in any language, whose inner labels are blank."""
     detailed = set(table.frame.filter(pl.any_horizontal(pl.col(inner).is_not_null()))[column].drop_nulls())
     bare = [label for label in table.values(column) if label not in detailed]
     label = pl.col(column)
@@ -124,7 +121,7 @@ def _read_pivot_subtotals(table: FoundTable, column: str, inner: list[str], hint
 
 
 def merge_twins(table: FoundTable, hints: Hints, rank: Callable[[str], tuple[int, ...]]) -> None:
-    """Keep one of two columns that go one to one, such as codes and names. Either may say which row is the total."""
+    """Keep the higher-ranked of two one-to-one columns, such as codes and names. Either may mark the total row."""
     for pair in combinations(list(table.labels), 2):
         kept, spare = sorted(pair, key=rank, reverse=True)
         if not set(pair) <= set(table.labels) or hints.known_name(spare):

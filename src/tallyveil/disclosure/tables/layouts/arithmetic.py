@@ -1,6 +1,6 @@
-"""Subtotals that share a column with their parts, as regions do with the districts listed under them.
+"""Test from the figures which labels are totals, or subtotals that share a column with their parts.
 
-The arithmetic of totals. A *line* is the rows that differ only in one column of labels.
+A *line* is a set of rows that differ in only one column of labels, so a total in it should equal the sum of the rest.
 """
 
 import math
@@ -14,26 +14,28 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Floats
 from tallyveil.disclosure.tables.entries import Reading, count_range, statistic_entry
-from tallyveil.disclosure.tables.layouts.found_table import IS_SHOWN, LEAST, MOST, FoundTable
+from tallyveil.disclosure.tables.layouts.found_table import FoundTable
 from tallyveil.disclosure.tables.layouts.wide import HEADING
 from tallyveil.disclosure.tables.published import HIDDEN, NO_LIMIT
 from tallyveil.errors import InputError
 
+# These are working columns. No column of labels has a star in its name.
+LEAST, MOST, IS_SHOWN = "*least", "*most", "*shown"  # each row's figure, as a range
 LABEL, LINE = "*label", "*line"
 TOLERANCE = 1e-6  # for sums with decimals
-NEARLY = 0.02  # of a total, by which rounding or a slip may have moved it
+NEARLY = 0.02  # the share of a total by which rounding or a typing error may have moved it
 MOST_LINES, MOST_PARTS, MOST_LABELS = 30, 500, 20_000
-ODDS = 100  # to one, against finding any run that adds up so well by chance
+ODDS = 100  # A subtotal needs these odds to one against any run of labels adding up so well by chance.
 
 
 def additive_figure(table: FoundTable) -> str | None:
-    """The column whose rows should add up: the counts, or else a sum."""
+    """Return the column whose rows should add up: the counts, or else a sum."""
     sums = (name for name in table.figures if name.casefold().startswith("sum"))
     return "count" if "count" in table.figures else next(sums, None)
 
 
 def add_ranges(table: FoundTable, reading: Reading) -> None:
-    """Set what each row's figure says. The rule for hiding is left out, as a total may be hidden under another."""
+    """Add each row's range. The suppression rule is not applied, since a total may be hidden under a different one."""
     figure = additive_figure(table)
     if figure is None:
         table.update(pl.lit(0.0).alias(LEAST), pl.lit(np.inf).alias(MOST), pl.lit(False).alias(IS_SHOWN))
@@ -49,17 +51,16 @@ def _range(figure: str, within: int, text: str | None, heading: str | None = Non
         entry = statistic_entry(figure, text)
         return float(entry.low or 0), np.inf if entry.high is None else float(entry.high), entry.shown is not None
     try:
-        # Noise can make a count negative. Its own `low` then says what it means, and is checked later.
-        shown, low, high = count_range(
-            text, "0" if (text or "").startswith("-") else None, None, Reading(within=within)
-        )
+        # Noise can make a count negative. Its `low` column then gives its range, and is checked later.
+        floor = "0" if (text or "").startswith("-") else None
+        shown, low, high = count_range(text, floor, None, Reading(within=within))
     except InputError as error:
         raise InputError(f'under "{heading}", {error}' if heading else str(error)) from None
     return low, np.inf if high == NO_LIMIT else high, shown != HIDDEN
 
 
 def lines_of(table: FoundTable, column: str, keys: list[str]) -> pl.DataFrame:
-    """Each cell once, with its label in this column and a number for its line."""
+    """Return each cell once, with its label in `column` and the number of its line. `keys` identify a line."""
     line = pl.struct(keys).rank("dense") if keys else pl.lit(0)
     rows = table.frame.select(pl.col(column).alias(LABEL), line.alias(LINE), LEAST, MOST, IS_SHOWN)
     return rows.unique([LABEL, LINE], keep="first", maintain_order=True)
@@ -67,24 +68,24 @@ def lines_of(table: FoundTable, column: str, keys: list[str]) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class TotalEvidence:
-    """How one label compares with the sum of all the others, over the lines that it is in."""
+    """How one label's figure compares with the sum of all the others, over the lines that it is in."""
 
     label: str
-    fits: bool  # in every line
-    covers: bool  # whether it is never less than the others
-    proofs: int  # lines in which all is shown, and it is the sum of two or more that are not 0
+    fits: bool  # whether it can equal the sum of the others in every line
+    covers: bool  # whether it is never less than that sum
+    proofs: int  # the number of fully shown lines in which it is the sum of two or more non-zero parts
     stands_out: bool  # whether it comes first or last, as totals do
     is_alone_somewhere: bool
-    is_plausible: bool  # whether it fits nearly, nearly everywhere
+    is_plausible: bool  # whether it is close to the sum in most lines
 
     @property
     def is_proved(self) -> bool:
-        """In a table of small counts, a label in the middle can be the sum of one line by chance."""
+        """A label in the middle needs two lines as proof, since small counts can add up by chance in one."""
         return self.fits and not self.is_alone_somewhere and self.proofs >= (1 if self.stands_out else 2)
 
 
 def evidence_for_totals(lines: pl.DataFrame) -> list[TotalEvidence]:
-    """For each label that is plausible or covers the others. Rows with a blank label are left out."""
+    """Return the evidence for each label that is plausible or covers the others. Blank labels are ignored."""
     least, most, is_shown = pl.col(LEAST), pl.col(MOST), pl.col(IS_SHOWN)
 
     def of_others(each: pl.Expr) -> pl.Expr:
@@ -104,7 +105,7 @@ def evidence_for_totals(lines: pl.DataFrame) -> list[TotalEvidence]:
     )
     has_others, miss = pl.col("others") > 0, pl.max_horizontal("shortfall", "excess")
     is_near, is_checkable = miss <= NEARLY * least + TOLERANCE, pl.col("is_checkable") & has_others
-    is_telling = is_checkable & ((least > 0) | (pl.col("parts") > 0))
+    is_informative = is_checkable & ((least > 0) | (pl.col("parts") > 0))
     is_proof = is_checkable & (pl.col("parts") > 1) & (5 * pl.col("slack") <= least)
     found = rows.group_by(LABEL, maintain_order=True).agg(
         fits=(~has_others | (miss <= TOLERANCE)).all(),
@@ -113,22 +114,21 @@ def evidence_for_totals(lines: pl.DataFrame) -> list[TotalEvidence]:
         stands_out=pl.col("is_edge").all(),
         is_alone_somewhere=(~has_others & (most > 0)).any(),
         is_plausible=((least > 0) & (pl.col("others") > 1)).any()
-        & (is_near.filter(is_telling).mean().fill_null(1) > 0.5)
+        & (is_near.filter(is_informative).mean().fill_null(1) > 0.5)
         & (is_near.filter(has_others & ~is_checkable).mean().fill_null(1) >= 0.9),
     )
     return [TotalEvidence(*row) for row in found.filter(pl.col("is_plausible") | pl.col("covers")).rows()]
 
 
 class _Figures:
-    """As [label, line], for the lines that show most. A cell with no row is 0 as a part, and free as a total."""
+    """Ranges by [label, line], for the fullest lines. A cell with no row is 0 as a part, and unknown as a total."""
 
     def __init__(self, lines: pl.DataFrame) -> None:
         lines = lines.drop_nulls(LABEL)
         self.labels: list[str] = lines[LABEL].unique(maintain_order=True).to_list()
         self._at = {label: at for at, label in enumerate(self.labels)}
-        fullest = (
-            lines.group_by(LINE).agg(pl.col(IS_SHOWN).sum()).sort(IS_SHOWN, LINE, descending=True).head(MOST_LINES)
-        )
+        shown = lines.group_by(LINE).agg(pl.col(IS_SHOWN).sum())
+        fullest = shown.sort(IS_SHOWN, LINE, descending=True).head(MOST_LINES)
         lines = lines.filter(pl.col(LINE).is_in(fullest[LINE].implode()))
         at = lines[LABEL].replace_strict(self._at).to_numpy(), lines[LINE].rank("dense").to_numpy() - 1
         self._least, self._most, self._hidden, self._listed = np.zeros((4, len(self.labels), len(fullest)))
@@ -136,9 +136,9 @@ class _Figures:
         self._hidden[at], self._listed[at] = ~lines[IS_SHOWN].to_numpy(), 1
 
     def runs(self, total: str, parts: Sequence[str]) -> tuple[Bools, Floats]:
-        """For the first part, the first two and so on: whether they fit the total, and the log of the odds for it.
+        """Return, for each prefix of `parts`, whether it can sum to the total, and the log odds that it truly does.
 
-        A line that is all shown adds up by chance about once in as many tries as its total is large.
+        A fully shown line with total n adds up by chance about once in n times.
         """
         own, rows = self._at[total], [self._at[part] for part in parts]
         least, most, hidden = (each[rows].cumsum(axis=0) for each in (self._least, self._most, self._hidden))
@@ -150,9 +150,11 @@ class _Figures:
 
 @dataclass
 class Outline:
-    parts: dict[str, list[str]] = field(default_factory=dict)  # of each subtotal
-    tops: list[str] = field(default_factory=list)  # the labels that are part of nothing
-    odds: dict[str, float] = field(default_factory=dict)  # the log of the odds for each subtotal of two or more parts
+    """A hierarchy of subtotals in one column, as when each region is listed with its districts."""
+
+    parts: dict[str, list[str]] = field(default_factory=dict)  # the labels under each subtotal
+    tops: list[str] = field(default_factory=list)  # the labels that lie under no subtotal
+    odds: dict[str, float] = field(default_factory=dict)  # the log odds for each subtotal of two or more parts
     fits: bool = True
     is_convincing: bool = False
 
@@ -167,20 +169,20 @@ class Outline:
 
 
 def outline_of(lines: pl.DataFrame, subtotals: Collection[str], grand_total: str | None) -> Outline:
-    """The best reading in which the given `subtotals`, and any others that add up, stand above or below their parts."""
+    """Return the best hierarchy in which the `subtotals`, and any others that add up, precede or follow their parts."""
     figures = _Figures(lines)
     order = [label for label in figures.labels if label != grand_total]
     if len(order) > MOST_LABELS and not subtotals:
         return Outline(tops=order)
-    readings = [_read(figures, each, subtotals, grand_total) for each in (order, order[::-1])]
+    readings = [_parse_outline(figures, each, subtotals, grand_total) for each in (order, order[::-1])]
     best = max(readings, key=lambda each: (each.fits, sum(each.odds.values()), -len(each.tops)))
     is_complete = len(best.tops) == 1 and len(best.odds) > 1
     best.is_convincing = best.fits and (is_complete or max(best.odds.values(), default=0) > math.log(ODDS * len(order)))
     return best
 
 
-def _read(figures: _Figures, order: list[str], subtotals: Collection[str], grand_total: str | None) -> Outline:
-    """Here each subtotal follows its parts, and takes their place on a stack."""
+def _parse_outline(figures: _Figures, order: list[str], subtotals: Collection[str], grand_total: str | None) -> Outline:
+    """Parse labels in which each subtotal follows its parts. A subtotal replaces its parts on a stack."""
     outline = Outline()
     stack = outline.tops
     for label in order:
@@ -192,7 +194,7 @@ def _read(figures: _Figures, order: list[str], subtotals: Collection[str], grand
         elif label in subtotals:
             size, outline.fits = 0, False
         else:
-            # Neighbours are often equal by chance. And beside named subtotals, only sure ones are added.
+            # Ask for high odds if there is one part (neighbours are often equal) or if any subtotals were named.
             doubtful = odds if subtotals else odds[:1]
             doubtful *= doubtful > math.log(ODDS * len(order) if subtotals else ODDS)
             size = len(odds) - int(odds[::-1].argmax()) if odds.any() else 0
@@ -201,12 +203,15 @@ def _read(figures: _Figures, order: list[str], subtotals: Collection[str], grand
             del stack[-size:]
         stack.append(label)
     if grand_total is not None:
-        _close(figures, outline, grand_total)
+        _add_grand_total(figures, outline, grand_total)
     return outline
 
 
-def _close(figures: _Figures, outline: Outline, grand_total: str) -> None:
-    """If the grand total is exceeded, a run of plain labels may end in a subtotal that a hidden part kept unproved."""
+def _add_grand_total(figures: _Figures, outline: Outline, grand_total: str) -> None:
+    """Put the remaining labels under the grand total.
+
+    If they exceed it, a run of plain labels may end in a subtotal that a hidden part kept from being proved.
+    """
     tops = outline.tops
     if outline.parts and not figures.runs(grand_total, tops)[0][-1]:
         runs, tops = [(is_total, list(run)) for is_total, run in groupby(tops, outline.parts.__contains__)], []
