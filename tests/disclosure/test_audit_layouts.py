@@ -115,6 +115,12 @@ def test_real_categories_are_no_totals_and_hidden_percents_tell_nothing(csv):
     assert table["totals"] == [{"column": "op", "label": "Total", "because": "words"}]
 
 
+def test_a_total_that_is_repeated_above_and_below_is_reported_and_does_not_crash(csv):
+    result = audit(csv("ward,f,m|Total,9000,15|A,5000,12|B,x,x|Total,9000,15"))
+    assert found(result) == ["contradicted"] * 2
+    assert "were taken to head sections" in summary(result)
+
+
 def test_the_user_can_name_totals_and_labels(csv, tmp_path):
     file = csv("Nr,Ort,Zahl|7,Aue,1200|9,Bach,x|0,Kreis,1203")
     arguments = ["audit", str(file), "--total", "0", "--labels", "Nr", "--json", "-o", str(tmp_path / "out")]

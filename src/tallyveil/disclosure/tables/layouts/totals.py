@@ -148,6 +148,8 @@ def _blank(table: FoundTable, column: str, totals: list[str]) -> None:
 
 def _mark_subtotals(table: FoundTable, column: str, said: list[str], hints: Hints) -> bool:
     """Try to read the column as subtotals with their parts, and return whether that succeeded."""
+    if len(table.values(column)) < 2:  # A lone label has no parts.
+        return False
     lines = lines_of(table, column, _crossing(table, column))
     plain = words.total_words(said, column)
     grand = next(iter(plain or [label for label in said if len(said) == 1 or _covers(lines, label, said)]), None)
