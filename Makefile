@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-install lint lock
+.PHONY: demo test test-install lint docs lock
 
 demo: $(READY)
 	$(BIN)/tallyveil demo
@@ -20,6 +20,10 @@ lint: .venv/ready-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/ready-docs
+	$(BIN)/python tools/command_reference.py
+	$(BIN)/zensical build --clean --strict
+
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable .
@@ -29,7 +33,11 @@ $(READY): pyproject.toml requirements.lock
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
+.venv/ready-docs: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[docs]'
+	touch $@
+
 # Needs uv. The lock file holds names and versions only, so it works with any package index.
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --upgrade --python-version 3.15 --no-header --no-annotate --quiet \
-		--output-file requirements.lock
+	uv pip compile pyproject.toml --extra dev --extra docs --universal --upgrade --python-version 3.15 \
+		--no-header --no-annotate --quiet --output-file requirements.lock

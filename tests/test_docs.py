@@ -1,9 +1,12 @@
 """The examples in the manual run as they are written."""
 
-import inspect
+import logging
 import re
+import runpy
 import shlex
+import tomllib
 from pathlib import Path
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
@@ -16,11 +19,25 @@ from tallyveil.study.public import load_study
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+STORED = ROOT / "tests/stored/0.1.0"
+TUTORIAL = DOCS / "tutorials/first-release.md"
+MANUAL = sorted(page for page in DOCS.rglob("*.md") if not page.is_symlink())
+PAGES = [ROOT / "README.md", *MANUAL]
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+PYTHON_PAGES = [page for page in [*PAGES, STORED / "python.md"] if page != TUTORIAL and "```python" in read(page)]
 
 
 def examples(page):
-    return re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(r"```(\w+)\n(.*?)```", read(DOCS / page), re.DOTALL)
 
 
 def first_example(page, language):
@@ -34,7 +51,7 @@ def commands_in(text):
 
 @pytest.mark.parametrize(
     ("page", "size", "unusual"),
-    [(DOCS / "tutorial.md", "population", True), (ROOT / "tests/stored/0.1.0/tutorial.md", None, False)],
+    [(TUTORIAL, "population", True), (STORED / "tutorial.md", None, False)],
     ids=["current", "released"],
 )
 def test_the_tutorial_runs(tmp_path, monkeypatch, page, size, unusual):
@@ -62,27 +79,45 @@ def test_the_tutorial_runs(tmp_path, monkeypatch, page, size, unusual):
     assert len(pl.read_csv("out/private/dropped.csv")) == len(pl.read_csv("cases.csv")) - kept
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PYTHON_PAGES, ids=name_of)
+def test_the_python_examples_run(tmp_path, monkeypatch, caplog, page):
     monkeypatch.chdir(tmp_path)
-    exec(first_example("python.md", "python"), {})
-    assert tallyveil.tabulate("out").item() == 300
+    caplog.set_level(logging.WARNING, "tallyveil")  # so that the level which the guide sets is undone
+    names = {}
+    for language, text in examples(page):
+        if language == "python":
+            exec(text, names)
+    if page.parent == STORED:
+        assert tallyveil.tabulate("out").item() == 300
+    elif page.name == "python.md":
+        assert len(names["ledger"].show(names["study"])["charges"]) == 1
+        assert not Path("second/public").exists()
+        assert tallyveil.Release.open("suppressed").table("sex*age", "ward")["count"].has_nulls()
+
+
+def test_the_notebook_keeps_its_outbreak(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outbreak = runpy.run_path(str(DOCS / "tutorials/outbreak.py"))["trials"][0.5].sort("count").row(-1, named=True)
+    assert outbreak["ward"] == "W17"
+    assert outbreak["count"] == pytest.approx(outbreak["truth"], rel=0.2)
+    assert "survives the noise" in read(Path("outbreak.svg"))
 
 
 def test_the_example_table_gives_its_hidden_cells_away(tmp_path):
-    (tmp_path / "table.csv").write_text(first_example("attacks.md", "csv"))
+    (tmp_path / "table.csv").write_text(first_example("reference/audit.md", "csv"))
     assert tallyveil.audit(tmp_path / "table.csv").cells.select("low", "high").rows() == [(1, 1), (1, 1), (25, 25)]
 
 
 def test_the_example_study_is_valid(tmp_path):
-    (tmp_path / "study.toml").write_text(first_example("study-file.md", "toml"))
+    (tmp_path / "study.toml").write_text(first_example("reference/study-file.md", "toml"))
     (tmp_path / "areas.csv").write_text("town,ward\nEast,E1\nEast,E2\n")
     (tmp_path / "cases.csv").write_text("ward,sex,age\nE1,male,40\n")
     assert tallyveil.check(tmp_path)["cells"] == 232
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_have_the_options_shown_and_links_lead_somewhere(page):
-    text = page.read_text(encoding="utf-8")
+    text = read(page)
     for words in commands_in(text):
         command = typer.main.get_command(app)
         while words and words[0] in getattr(command, "commands", {}):
@@ -95,12 +130,38 @@ def test_commands_have_the_options_shown_and_links_lead_somewhere(page):
         target = (page.parent / file) if file else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_references_name_every_command_and_function():
-    commands, python = ((DOCS / name).read_text(encoding="utf-8") for name in ("commands.md", "python.md"))
-    assert [name for name in typer.main.get_command(app).commands if f"`{name}" not in commands] == []
-    functions = [name for name in tallyveil.__all__ if inspect.isfunction(getattr(tallyveil, name))]
-    assert [name for name in functions if f"`{name}(" not in python] == []
+def test_the_index_and_the_site_list_every_page():
+    index, site = read(DOCS / "index.md"), read(ROOT / "zensical.toml")
+    names = [page.relative_to(DOCS).as_posix() for page in MANUAL if page.name != "index.md"]
+    assert [name for name in names if f"]({name})" not in index or f'"{name}"' not in site] == []
+
+
+def test_the_command_reference_is_up_to_date():
+    generated = runpy.run_path(str(ROOT / "tools/command_reference.py"))["page"]()
+    assert read(DOCS / "reference/commands.md") == generated, "Run `make docs`."
+
+
+def test_the_api_reference_lists_every_export():
+    listed = re.findall(r"^::: tallyveil\.(\w+)$", read(DOCS / "reference/api.md"), re.MULTILINE)
+    assert sorted([*listed, "__version__"]) == sorted(tallyveil.__all__)
+
+
+def test_the_architecture_shows_every_layer_in_order():
+    packages, disclosure = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    layers = [layer.split(" | ") for layer in packages["layers"]]
+    drawn = [each.text for each in ElementTree.parse(DOCS / "architecture.svg").iter() if each.get("class") == "layer"]
+    page = read(DOCS / "architecture.md")
+    assert [names.split(", ") for names in drawn] == layers
+    assert [names.split("`, `") for names in re.findall(r"^\| `(.*?)` \|", page, re.MULTILINE)] == layers
+    assert re.search(".*".join(f"`{layer}`" for layer in disclosure["layers"]), page)
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "privacy.md"])
+def test_the_source_files_that_are_named_exist(page):
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", read(DOCS / page))
+    assert names
+    assert [name for name in names if not (ROOT / name).exists() and not (ROOT / "src/tallyveil" / name).exists()] == []
