@@ -1,4 +1,4 @@
-"""Histograms that are kept in files, so that only the rows in use need be in memory."""
+"""Histograms that spill to scratch files, so that only the rows in use need to be in memory."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, repeat
@@ -14,7 +14,7 @@ ENTRIES_AT_ONCE = 2**21
 
 
 def stacked(parts: Iterable[Histograms], scratch: Path | None) -> Histograms:
-    """The parts' rows in order, mapped from files in `scratch` if there is one."""
+    """Stack the parts' rows in order. With a `scratch` folder, the result is memory-mapped from files there."""
     if scratch is None:
         return vstack(list(parts), format="csr")
     folder, sizes, width = Path(mkdtemp(dir=scratch)), [np.zeros(1, np.int64)], 0
@@ -32,7 +32,7 @@ def stacked(parts: Iterable[Histograms], scratch: Path | None) -> Histograms:
 
 
 def gathered(batches: Iterable[tuple[Ints, Ints, Ints]], edges: Ints, width: int, scratch: Path | None) -> Histograms:
-    """Add up batches of (row, cell, count) in any order, holding one run of rows between `edges` at a time."""
+    """Sum unordered batches of (row, cell, count). With `scratch`, hold only the rows between two `edges` at once."""
     if scratch is None or len(edges) == 2:
         rows, cells, counts = map(np.concatenate, zip(*batches, strict=True))
         return histograms(rows, cells, counts, (int(edges[-1]), width))
@@ -54,17 +54,17 @@ def gathered(batches: Iterable[tuple[Ints, Ints, Ints]], edges: Ints, width: int
 
 
 def filled(shape: tuple[int, int], value: int, scratch: Path | None) -> Ints:
-    """An array to write to. Its file is written out first, because a full disk under a mapping ends the process."""
+    """Make a writable array of one value. With a `scratch` folder, a large one is memory-mapped."""
     if scratch is None or shape[0] * shape[1] <= 32 * ENTRIES_AT_ONCE:
         return np.full(shape, value)
     path, row = Path(mkdtemp(dir=scratch)) / "values", np.full(shape[1], value).tobytes()
-    with path.open("wb") as file:
+    with path.open("wb") as file:  # write it all now: a full disk under a memory map kills the process
         file.writelines(repeat(row, shape[0]))
     return np.asarray(np.memmap(path, np.int64, "r+", shape=shape))
 
 
 def slices(whole: Histograms) -> Iterator[tuple[int, Histograms]]:
-    """Runs of rows that are small enough to work on, each with the number of its first row."""
+    """Yield runs of rows that are small enough to work on, each with the index of its first row."""
     cuts = np.searchsorted(whole.indptr, np.arange(ENTRIES_AT_ONCE, whole.nnz, ENTRIES_AT_ONCE))
     for start, stop in pairwise(np.unique([0, *cuts, whole.shape[0]]).tolist()):
         yield start, whole[start:stop]

@@ -220,3 +220,14 @@ def test_a_count_of_the_records_is_neither_a_level_nor_the_size_and_init_says_so
     assert 'Size: "population"' in said
     for text in (said, (tmp_path / "study.toml").read_text()):
         assert '"Cases 2026" was not taken: it may count the records' in text
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame, pd.DataFrame])
+def test_a_draft_from_data_frames_becomes_a_study(tmp_path, frame):
+    areas = frame({"ward": ["A", "B", "C"], "town": ["T", "T", "U"], "population": [50, 70, 20]})
+    records = frame({"ward": ["A", "B", "B"], "sex": ["f", "f", "m"], "germ": ["flu", "flu", "tb"]})
+    codebook = frame({"attribute": ["sex", "sex"], "value": ["f", "m"]})
+    draft = tallyveil.init(tmp_path, areas=areas, records=records, codebook=codebook, from_records="germ", **CHOSEN)
+    assert (draft["levels"], draft["size"]) == (["town", "ward"], "population")
+    study = tallyveil.Study(draft["study"], areas=areas, records=records)
+    assert study.simulate(estimator="topdown").table("germ")["count"].to_list() == [2, 1]

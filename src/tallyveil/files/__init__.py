@@ -1,1 +1,1 @@
-"""Reading users' tables, writing ours, and publishing files and folders durably."""
+"""Read users' tables, write result tables, and publish files and folders durably."""

@@ -1,4 +1,4 @@
-"""What spreadsheets do to values: errors, codes turned into numbers or dates, and letters in the wrong encoding."""
+"""Recognise spreadsheet damage: error values, codes turned into numbers or dates, and wrongly decoded letters."""
 
 import re
 from datetime import date, timedelta
@@ -9,7 +9,7 @@ import polars as pl
 
 from tallyveil.files.codes import SHORTENED, folded, loosely
 
-# Most end in ! or ? in every language. The others are the translations of #N/A, and a column that was too narrow.
+# Most error values end in ! or ? in every language. The rest are translations of #N/A, and the ### of a narrow column.
 ERROR_VALUE = (
     r"(?i)^(#[¡¿]?\p{L}[\p{L}\p{M}\d/_. ]*[!?]|#\p{L}\s?[/.]\s?\p{L}\.?|#{3,}|Err:\s?\d{3}"
     r"|#(NA|NV|YOK|HIÁNYZIK|NENÍ_K_DISPOZICI|NEDOSTUPNÝ|GETTING_DATA|ERROR|DELETED))$"
@@ -24,20 +24,20 @@ SHOWN_AS_DATE = (
     r"^(\d{1,4}([-/.:] ?\d{1,4}){2}|\d\d?[-/. ]+\p{L}{3,9}\.?([-/. ]+\d{2,4})?|\p{L}{3,9}\.?[-/. ]+\d{1,4}(, \d{4})?"
     r"|(\d+[年月日]){2,3})([ t]\d\d?:\d\d.*| [ap]m)?$"
 )
-SERIAL, SERIAL_ZERO = r"^[1-6]\d{4}$", date(1899, 12, 30)  # a date as days, from 1927 to 2091
+SERIAL, SERIAL_ZERO = r"^[1-6]\d{4}$", date(1899, 12, 30)  # a date as a serial number of days, from 1927 to 2091
 BAND = r"^\d{1,3} ?- ?\d{1,3}$"
 AS_NUMBERS = "A spreadsheet may have treated the codes as numbers: save them as text."
 AS_DATES = "A spreadsheet may have treated the codes as dates: save them as text."
 
 
 def is_error(text: pl.Series) -> pl.Series:
-    """The pattern is tried only if something starts as an error does, which is far quicker to see."""
+    """Mark spreadsheet error values. A quick test of the first characters spares most columns the full pattern."""
     could_be = (text.str.starts_with("#") | text.str.starts_with("Err:")).fill_null(False)
     return could_be & text.str.contains(ERROR_VALUE) if could_be.any() else could_be
 
 
 def dates_among_bands(text: pl.Series) -> pl.Series:
-    """In a list with nothing to compare it to: a spreadsheet leaves 0-4 and 15-19 alone, and makes 5-9 a date."""
+    """Mark dates among bands, with no declared codes to go by. A spreadsheet keeps 15-19 but makes 5-9 a date."""
     dashed = folded(text.filter(text.str.contains("-", literal=True)))
     if not dashed.str.contains(BAND).any():
         return pl.repeat(False, len(text), eager=True)
@@ -48,14 +48,14 @@ def dates_among_bands(text: pl.Series) -> pl.Series:
     return is_date.fill_null(False)
 
 
-class Declared:
-    """The declared codes of a column, as a spreadsheet could have damaged them."""
+class DeclaredCodes:
+    """A column's declared codes, indexed by the forms that a spreadsheet could have turned them into."""
 
     def __init__(self, codes: pl.Series, holder: str) -> None:
         self._codes, self._holder = codes, holder
 
     def causes(self, strays: pl.Series) -> dict[str, str]:
-        """For those of these unmatched values that look damaged, a sentence that says how."""
+        """Map each unmatched value that looks damaged to a sentence that says how."""
         strays, has = strays.drop_nulls().unique(), f"{self._holder} has"
         if strays.is_empty():
             return {}
@@ -71,7 +71,7 @@ class Declared:
         return found | self.dates(strays)
 
     def dates(self, strays: pl.Series) -> dict[str, str]:
-        """As `causes`, for dates alone. A date that is written as the codes are is merely not one of them."""
+        """Explain like `causes`, for dates only. A date in the codes' own format is undeclared, not damaged."""
         found = {}
         if self._by_parts:
             plain = folded(strays)
@@ -113,7 +113,7 @@ def _pairs(strays: pl.Series, keys: pl.Series, declared: pl.DataFrame) -> list[t
 
 
 def _numbers(text: pl.Series) -> list[pl.Series]:
-    """Its value with a comma as the decimal mark, and with thousands marked. The guards of '011 and ="011" go."""
+    """Parse the text twice: with a decimal comma, and with thousands separators. '011 and ="011" are unwrapped."""
     bare = text.str.strip_chars("'=\"%")
     scale = 1 + 99 * text.str.ends_with("%").cast(pl.Float64)
     forms = bare.str.replace(",", ".", literal=True), bare.str.replace_all(r"[,.\s](\d{3})\b", "$1")
@@ -121,7 +121,7 @@ def _numbers(text: pl.Series) -> list[pl.Series]:
 
 
 def _without_misread_letters(text: pl.Series) -> pl.Series:
-    """Whatever the true encoding, a misread letter comes out as a question mark or as letters of Windows-1252."""
+    """Mask wrongly decoded letters. Whatever the true encoding, they appear as ? or as Windows-1252 characters."""
     return _masked(text.replace("?", None), r"[?\u0080-\u02ff\u2013-\u2122\ufffd]+")
 
 
@@ -134,12 +134,12 @@ def _shape(text: pl.Series) -> pl.Series:
 
 
 def _parts(text: str) -> frozenset[int]:
-    """Day, month and year in any order, since that depends on the computer."""
+    """Return the day, month and year as a set, since their order depends on the computer's locale."""
     return frozenset(int(digits) % 100 for digits in re.findall(r"\d+", text))
 
 
 def _readings(text: str) -> list[frozenset[int]]:
-    """The parts of each code that could have become this date, fullest first. A month's name may be any month."""
+    """List the parts of each code that could have become this date, fullest first. A month's name may be any month."""
     if re.fullmatch(SERIAL, text):
         text = str(SERIAL_ZERO + timedelta(int(text)))
     parts = _parts(text)
@@ -148,7 +148,7 @@ def _readings(text: str) -> list[frozenset[int]]:
 
 
 def _months(text: str) -> list[int]:
-    """The months that a name could be, with the English one first."""
+    """List the months that a name could mean in some language, with the English reading first."""
     if not (name := re.search(r"[^\W\d]{3}", text)):
         return []
     return sorted(range(1, 13), key=lambda month: not MONTHS[month - 1].startswith(name[0]))

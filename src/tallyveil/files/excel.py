@@ -1,6 +1,7 @@
-"""Tables as an Excel workbook. Text stays text, so codes keep their zeros and nothing runs as a formula.
+"""Read and write Excel workbooks.
 
-A workbook's cells as text. An error cell keeps its name, such as #N/A, so that it is not taken for a blank.
+Cells are read as text. An error cell keeps its name, such as #N/A, so that it is not mistaken for a blank. Text is
+written as text, so codes keep their leading zeros and nothing runs as a formula.
 """
 
 import re
@@ -17,14 +18,14 @@ lazy import xlsxwriter
 from tallyveil.errors import InputError
 from tallyveil.files.codes import THOUSANDS_OR_DECIMALS
 
-LARGEST_WORKBOOK = 250 * 10**6  # bytes. It is read whole, at many times that
+LARGEST_WORKBOOK = 250 * 10**6  # bytes. A workbook is read whole, and takes many times its size in memory
 DAY_ZERO = datetime(1899, 12, 31)
 MOST_ROWS, MOST_COLUMNS, LONGEST_NAME = 2**20 - 1, 2**14, 31
 
 
 class Worksheet(NamedTuple):
-    cells: pl.DataFrame  # from the sheet's first row
-    typed: list[int]  # the columns in which anything like 9.125 came from a number cell
+    cells: pl.DataFrame  # as text, starting at the sheet's first row
+    typed: list[int]  # the columns in which every value like 9.125 is a number cell, so its point is decimal
 
 
 def read_grids(path: Path) -> dict[str, Worksheet]:
@@ -52,7 +53,7 @@ def _grid(sheet: CalamineSheet) -> Worksheet:
 
 
 def _text(cell: object) -> str | None:
-    """The ledger's digests of a workbook's rows depend on these forms."""
+    """Format a cell as text. Do not change these forms: the ledger's fingerprints of a workbook depend on them."""
     if cell is None or isinstance(cell, str):
         return cell
     if isinstance(cell, float):
@@ -81,12 +82,12 @@ def require_fits(table: pl.DataFrame) -> None:
 
 
 def sheet_name(number: int, title: str) -> str:
-    """The number keeps names apart when they are cut short."""
+    """Make a valid sheet name. The leading number keeps names distinct when they are truncated."""
     return re.sub(r"[\[\]:*?/\\']", " ", f"{number} {title}")[:LONGEST_NAME].strip()
 
 
 def write_workbook(file: IO[bytes], sheets: Iterable[tuple[str, pl.DataFrame]], about: Sequence[str] = ()) -> None:
-    """The paragraphs `about` the tables go on a first sheet."""
+    """Write each table on its own sheet. The paragraphs in `about`, if any, go on a first sheet."""
     # Rows are not streamed through temporary files, as they may be confidential.
     with xlsxwriter.Workbook(
         content := BytesIO(), {"in_memory": True, "nan_inf_to_errors": True, "use_zip64": True}
@@ -99,7 +100,7 @@ def write_workbook(file: IO[bytes], sheets: Iterable[tuple[str, pl.DataFrame]], 
                 sheet.write_string(row, 0, text, wrapped if row else heading)
         for name, table in sheets:
             _fill(book.add_worksheet(name), table, heading)
-    file.write(content.getbuffer())  # only now, so that a full disk leaves no archive half closed
+    file.write(content.getbuffer())  # written last, so that a full disk cannot leave the zip archive half closed
 
 
 def _fill(sheet: Any, table: pl.DataFrame, heading: Any) -> None:

@@ -1,7 +1,4 @@
-"""Telling more of a table, on a workbook's other sheets, from notes and lists of codes.
-
-Finding a table's header, which may stand under a title.
-"""
+"""Locate a table in a file: its header, which may stand under a title, and any other sheet that continues it."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -12,14 +9,13 @@ import polars as pl
 from tallyveil.errors import InputError, suggestion
 from tallyveil.files.codes import loosely
 
-SAMPLE = 2000
-
+SAMPLE = 2000  # the rows of each sheet that are compared
 
 type Row = Sequence[str | None]
 
 
 class Likely(list[str]):
-    """Columns that help to find the header, and of which none is required."""
+    """Column names that help to find the header. None of them is required."""
 
 
 class Header(NamedTuple):
@@ -29,11 +25,11 @@ class Header(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, bool, int]:
-        """Where no column is named, the widest row of several headings beats a title or a wrong separator."""
+        """Order candidates by columns named, and then by width, so a title or a wrong separator loses."""
         return self.named, sum(map(bool, self.headings)) > 1, len(self.headings)
 
     def locate(self, columns: Sequence[str], name: str, unit: str) -> dict[str, int]:
-        """Each column's position. Letter case matters only where it tells two headings apart."""
+        """Return each column's position. Letter case matters only where it tells two headings apart."""
         if not any(self.headings):
             raise InputError(f"{name} is empty.")
         if isinstance(columns, Likely):
@@ -50,7 +46,7 @@ class Header(NamedTuple):
         return positions
 
     def spelled_as(self, columns: Sequence[str]) -> tuple[str, ...]:
-        """The headings in composed Unicode, unless the wanted `columns` have them in another form."""
+        """Return the headings in composed Unicode, or in the form that the wanted `columns` use."""
         wanted = {_composed(column): column for column in columns}
         return tuple(wanted.get(heading, heading) for heading in map(_composed, self.headings))
 
@@ -65,7 +61,7 @@ class Header(NamedTuple):
 
 
 def find_header(rows: Sequence[Row], columns: Sequence[str]) -> Header:
-    """The first row that names the most columns. If none names any, the last before every row has digits."""
+    """Choose the first row that names the most columns. Failing that, take the last above the rows with digits."""
 
     def named(row: Row) -> int:
         return sum(_folded(column) in map(_folded, row) for column in columns)
@@ -80,18 +76,11 @@ def find_header(rows: Sequence[Row], columns: Sequence[str]) -> Header:
     return equals[wordy - 1] if 0 < wordy < len(equals) and not any(has_digits[:wordy]) else best
 
 
-def _folded(heading: str | None) -> str:
-    return _composed(heading).casefold()
-
-
-def _composed(heading: str | None) -> str:
-    return unicodedata.normalize("NFC", (heading or "").strip())
-
-
 def continues(body: pl.DataFrame, wanted: dict[str, int], other: pl.DataFrame, header: Header) -> bool:
-    """Whether another sheet has all the wanted columns, or repeats the values of the first, or is laid out alike.
+    """Say whether another sheet holds more of the table, as opposed to notes or a list of codes.
 
-    A list of codes has each value once, and records have the same few again and again.
+    It does if it has all the wanted columns, repeats the values of the first one, or is laid out in the same way.
+    Repetition is the sign of records: a list of codes has each value only once.
     """
     other = other.head(SAMPLE).filter(pl.any_horizontal(pl.all().is_not_null())) if other.width else other
     theirs = [loosely(column.drop_nulls()) for column in other]
@@ -104,6 +93,14 @@ def continues(body: pl.DataFrame, wanted: dict[str, int], other: pl.DataFrame, h
     has_all = header.named == len(wanted) or (all(matches) and len(set().union(*matches)) >= len(wanted))
     repeats = any(len(theirs[number]) > 2 * theirs[number].n_unique() for number in matches[0])
     return has_all or repeats or (not header.named and len(other) > 0 and _digits(other) == _digits(body.head(SAMPLE)))
+
+
+def _folded(heading: str | None) -> str:
+    return _composed(heading).casefold()
+
+
+def _composed(heading: str | None) -> str:
+    return unicodedata.normalize("NFC", (heading or "").strip())
 
 
 def _digits(grid: pl.DataFrame) -> list[bool]:

@@ -1,4 +1,4 @@
-"""The names in a release's folder."""
+"""The file names and format versions of a release's folder."""
 
 RELEASE_FORMAT, PROTECTION_FORMAT, ANSWERS_FORMAT = 2, 1, 1
 

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, and that then survive a power cut."""
+"""Write files and folders atomically and durably: they appear whole or not at all, and survive a power cut."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def refuse_inside_a_release(out: str | PathLike[str]) -> None:
 
 @contextmanager
 def private_folder(out: str | PathLike[str]) -> Iterator[Path]:
-    """A new or empty folder that only its owner can read, as with each file in it."""
+    """Yield a new or empty folder to fill. Only its owner can read it, or the files in it."""
     refuse_inside_a_release(out)
     with new_folder(out) as folder:
         folder.chmod(0o700)
@@ -44,8 +44,8 @@ def private_folder(out: str | PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path, *, private: bool) -> Iterator[IO[bytes]]:
-    """Yield a file to fill, which then takes this name. If that fails, any earlier file stays as it was."""
-    path = path.resolve()  # a link keeps pointing to the file
+    """Yield a temporary file that is renamed to `path` on success. On failure, any earlier file is untouched."""
+    path = path.resolve()  # so that a symbolic link still points to the new file
     draft = path.with_name(f".{uuid.uuid4().hex}.new")
     try:
         draft.touch(mode=0o600 if private else 0o666)
@@ -59,7 +59,7 @@ def replacing(path: Path, *, private: bool) -> Iterator[IO[bytes]]:
 
 
 def _rename_durably(draft: Path, path: Path) -> None:
-    """Give a finished file or folder its name by one rename, once all of it is on the disk."""
+    """Flush a finished file or folder to disk, and then give it its name by one atomic rename."""
     for each in (*draft.rglob("*"), draft):
         flush(each)
     draft.replace(path)
@@ -67,7 +67,7 @@ def _rename_durably(draft: Path, path: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    """Put a file's content, or a folder's entries, on the disk."""
+    """Force a file's content, or a folder's entries, onto the disk."""
     if os.name != "posix" and path.is_dir():  # Windows cannot open a folder
         return
     descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
@@ -89,7 +89,7 @@ def require_unused(folder: Path) -> None:
 
 @contextmanager
 def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
-    """A new or empty folder to fill. If that fails, it is left as it was."""
+    """Yield a new or empty folder to fill. On failure, whatever was made is removed."""
     folder = Path(out)
     require_unused(folder)
     existed = folder.exists()
@@ -105,9 +105,9 @@ def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def published_whole(folder: Path, *, private: bool, room: Path | None = None) -> Iterator[Path]:
-    """Yield a staging folder to fill, which then takes this name by one rename. All results are published so.
+    """Yield a staging folder to fill, and then rename it to `folder`. Every result is published this way.
 
-    It is staged in `room`, or else in a temporary folder. Either way, its parent is room for scratch files.
+    It is staged in `room`, or else in a temporary folder. Either way, its parent may be used for scratch files.
     """
     with nullcontext(room) if room else TemporaryDirectory(dir=folder.parent) as scratch, full_disk_as_os_error():
         staging = Path(scratch) / STAGING
@@ -119,7 +119,7 @@ def published_whole(folder: Path, *, private: bool, room: Path | None = None) ->
 
 @contextmanager
 def full_disk_as_os_error() -> Iterator[None]:
-    """Polars reports some failures to write as errors of its own."""
+    """Raise `OSError` for the write failures that Polars reports as its own errors."""
     try:
         yield
     except pl.exceptions.PolarsError as error:

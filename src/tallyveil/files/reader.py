@@ -28,13 +28,13 @@ type TableSource = str | PathLike[str] | pl.DataFrame | pl.LazyFrame | pandas.Da
 BATCH_ROWS, BATCH_CHARACTERS = 2**20, 2**25
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 30  # lines, which leaves room for a title and notes
+HEADER_WITHIN = 30  # the header is sought in this many lines, which leaves room for a title and notes
 
 
 def read_table(source: TableSource, columns: Sequence[str], role: str, *, unused: bool = False) -> Sheet:
-    """These columns as trimmed text, blanks as nulls. Only rows with nothing in them are left out.
+    """Read `columns` as trimmed text, with blanks as nulls. Only rows that are wholly empty are left out.
 
-    With `unused`, the sheet keeps its other columns too, in which a row of totals may show itself.
+    `role` names the table in errors. With `unused`, the other columns are kept too, since they may reveal a total row.
     """
     if isinstance(source, str | PathLike) and Path(source).is_dir():
         raise InputError(f"{source} is a folder. The {role} must be in one file.")
@@ -49,7 +49,7 @@ def read_table(source: TableSource, columns: Sequence[str], role: str, *, unused
 
 
 def read_batches(source: TableSource, columns: Sequence[str], role: str, *, unused: bool = False) -> Iterator[Sheet]:
-    """As `read_table`, a batch of rows at a time. A folder is read as one table, file by file."""
+    """Read like `read_table`, a batch of rows at a time. A folder is read as one table, file by file."""
     if isinstance(source, str | PathLike):
         sheets = _from_files(Path(source), columns, role)
     else:
@@ -59,17 +59,25 @@ def read_batches(source: TableSource, columns: Sequence[str], role: str, *, unus
 
 
 def read_headings(source: TableSource, likely: Sequence[str], role: str, *, as_written: bool = False) -> list[str]:
-    """The headings LIKE_THIS or `as_written`, for a table whose columns vary.
+    """Return a table's headings, in UPPER_SNAKE_CASE or `as_written`, when its columns are not known in advance.
 
-    The header is the row with most of the `likely`. So an optional column that is misspelt is asked for, and
-    refused, and not taken to be absent.
+    The header is the row that has most of the `likely` names. The caller can then ask for an optional column that is
+    misspelt, which is refused instead of being treated as absent.
     """
     headings = next(read_batches(source, Likely(likely), role)).headings
     return [heading if as_written else re.sub(r"\W+", "_", heading.upper()) for heading in headings]
 
 
+def distinct_headings(
+    source: TableSource, likely: Sequence[str], role: str, *, without: str | None = None
+) -> list[str]:
+    """List the headings that can be asked for, which are neither blank nor repeated, leaving out the one `without`."""
+    headings, skipped = read_headings(source, likely, role, as_written=True), ("", (without or "").casefold())
+    return [name for name in headings if name.casefold() not in skipped and headings.count(name) == 1]
+
+
 def table_files(path: Path, role: str) -> list[Path]:
-    """The file, or those in and below the folder. Hidden files, and markers such as _SUCCESS, hold no table."""
+    """List the file itself, or every file under a folder except hidden ones and markers such as _SUCCESS."""
     if not path.is_dir():
         if not path.is_file():
             raise InputError(f"{path}: there is no such file. It should hold the {role}.")
@@ -78,6 +86,34 @@ def table_files(path: Path, role: str) -> list[Path]:
     if files := [file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts)]:
         return files
     raise InputError(f"{path} is an empty folder. It should hold the {role}.")
+
+
+def to_pandas(frame: pl.DataFrame) -> pandas.DataFrame:
+    """Convert a table to pandas. Unlike Polars' own method, this does not need PyArrow.
+
+    Args:
+        frame: A Polars data frame. Whole numbers with gaps become pandas' `Int64`, and so stay whole.
+
+    Raises:
+        ImportError: pandas is not installed.
+
+    Examples:
+        >>> tv.to_pandas(tv.Study.example().simulate().table("sex")).shape
+        (2, 3)
+    """
+    import pandas
+
+    def converted(column: pl.Series) -> pandas.Series:
+        if column.has_nulls() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
+            return pandas.Series(column.to_list(), dtype="boolean" if column.dtype == pl.Boolean else "Int64")
+        return pandas.Series(column.to_numpy(writable=True))
+
+    return pandas.DataFrame({column.name: converted(column) for column in frame})
+
+
+def workbook_grids(path: Path) -> dict[str, pl.DataFrame]:
+    """Read each sheet of a workbook, by name, as a grid of text that starts at the sheet's first row."""
+    return {name: grid.cells for name, grid in read_grids(path).items()}
 
 
 def _from_files(source: Path, columns: Sequence[str], role: str) -> Iterator[Sheet]:
@@ -121,8 +157,8 @@ def _from_any_frame(
 
 
 def _from_pandas(values: pandas.Series, is_used: bool) -> pl.Series:
-    """Through NumPy, because polars.from_pandas needs PyArrow for text."""
-    if not is_used:  # it matters only that a row is not empty
+    """Convert a column through NumPy, because `polars.from_pandas` needs PyArrow for text."""
+    if not is_used:  # an unused column only has to show which rows are empty
         is_empty = values.isna() | values.astype(object).isin([""])
         return pl.Series(np.where(is_empty, np.nan, 1.0))
     if values.dtype.kind in "iuf" and not values.hasnans:
@@ -130,32 +166,9 @@ def _from_pandas(values: pandas.Series, is_used: bool) -> pl.Series:
     typed = values.convert_dtypes()
     if typed.dtype.kind == "f":
         return pl.Series(typed.to_numpy(typed.dtype.numpy_dtype, na_value=np.nan))
-    if typed.dtype == object:  # which may hold anything
+    if typed.dtype == object:  # an object column may mix types
         typed = typed.map(str, na_action="ignore")
     return pl.Series(list(typed.astype("string").to_numpy(object, na_value=None)), dtype=pl.String)
-
-
-def to_pandas(frame: pl.DataFrame) -> pandas.DataFrame:
-    """Convert any of our tables to pandas. Unlike Polars' own method, this does not need PyArrow.
-
-    Args:
-        frame: A Polars data frame. Whole numbers with gaps become pandas' `Int64`, and so stay whole.
-
-    Raises:
-        ImportError: pandas is not installed.
-
-    Examples:
-        >>> tv.to_pandas(tv.Study.example().simulate().table("sex")).shape
-        (2, 3)
-    """
-    import pandas
-
-    def converted(column: pl.Series) -> pandas.Series:
-        if column.has_nulls() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
-            return pandas.Series(column.to_list(), dtype="boolean" if column.dtype == pl.Boolean else "Int64")
-        return pandas.Series(column.to_numpy(writable=True))
-
-    return pandas.DataFrame({column.name: converted(column) for column in frame})
 
 
 def _from_frame(
@@ -168,11 +181,6 @@ def _from_frame(
     positions = header.locate(columns, name, "row")
     sheet = _sheet(frame.with_columns(floats, not_text), columns, header, name, "row", first)
     return replace(sheet, with_decimals={column for column, at in positions.items() if frame[:, at].dtype.is_numeric()})
-
-
-def workbook_grids(path: Path) -> dict[str, pl.DataFrame]:
-    """Every sheet by its name, as a grid of text that starts at the sheet's first row."""
-    return {name: grid.cells for name, grid in read_grids(path).items()}
 
 
 def _from_workbook(path: Path, columns: Sequence[str]) -> Sheet:
@@ -204,8 +212,8 @@ def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
     }
     separator = max(headers, key=lambda separator: headers[separator].rank)
     header, above = headers[separator], len(headers[separator].above)
-    header.locate(columns, path.name, "line")  # a missing column is a plainer cause than a malformed line
-    # Each piece is parsed under the header, which sets how many values a row may have.
+    header.locate(columns, path.name, "line")  # report a missing column before any malformed line
+    # Each piece is parsed with the header line on top, because that sets how many values a row may have.
     for table in chain([text[sum(map(len, top[:above])) :]], map(top[above].__add__, pieces)):
         try:
             grid = pl.read_csv(table.encode(), separator=separator, has_header=False, infer_schema=False)
@@ -217,14 +225,14 @@ def _from_csv(path: Path, columns: Sequence[str]) -> Iterator[Sheet]:
 
 
 def _first_malformed(table: str, separator: str, width: int) -> tuple[int, str]:
-    """Find the line that Polars refused, as its own message names none."""
+    """Find the line that Polars refused, and the cause. Polars' own message gives no line number."""
     quoting = "a quotation mark is out of place. Put the whole value in quotes, and double any inside it."
     rows = csv.reader(io.StringIO(table), delimiter=separator, strict=True)
     line = 1
     try:
         for row in rows:
             if len(row) > width:
-                return (line, f'{len(row)} values stand under {width} headings. Quote any with a "{separator}" in it.')
+                return line, f'{len(row)} values stand under {width} headings. Quote any with a "{separator}" in it.'
             line = rows.line_num + 1
     except csv.Error:
         return line, quoting
@@ -233,6 +241,7 @@ def _first_malformed(table: str, separator: str, width: int) -> tuple[int, str]:
 
 
 def _sheet(body: pl.DataFrame, columns: Sequence[str], header: Header, name: str, unit: str, first: int) -> Sheet:
+    """Make a `Sheet` of the rows under the header. `first` is the number of the first of them in the source."""
     positions, text = header.locate(columns, name, unit), pl.all().cast(pl.String)
     line = pl.int_range(pl.len(), dtype=pl.Int64) + first
     if unit == "line":  # a quoted value may span lines
@@ -245,10 +254,10 @@ def _sheet(body: pl.DataFrame, columns: Sequence[str], header: Header, name: str
     frame = body.select(pl.nth(at).alias(column) for column, at in positions.items())
     unused = body.select(pl.nth(at).alias(str(at)) for at in range(body.width) if at not in positions.values())
     sheet = Sheet(name, unit, frame, lines.filter(filled).to_numpy(), header.spelled_as(columns), unused=unused)
-    # Files that were joined end to end keep each one's byte-order mark.
+    # Concatenated files repeat the header, each time with its own byte-order mark.
     written = {column: header.headings[at].strip() for column, at in positions.items()}
     is_header = pl.all_horizontal(
         pl.col(column).eq_missing(own) | pl.col(column).eq_missing(f"\ufeff{own}") for column, own in written.items()
     )
-    sheet.refuse(frame.select(is_header).to_series().to_numpy(), lambda _: "the header is repeated. Remove this one.")
+    sheet.refuse(sheet.holds(is_header), "the header is repeated. Remove this one.")
     return sheet

@@ -1,4 +1,4 @@
-"""Users' text files."""
+"""Read users' text files, detecting their encoding."""
 
 import codecs
 import gzip
@@ -12,7 +12,7 @@ import chardet
 from tallyveil.errors import InputError
 
 LONGEST_VALUE = 2**20  # characters
-# One accented letter cannot tell one code page from another, so only one of them is on offer.
+# A few accented letters cannot identify a legacy code page, so Windows-1252 is the only one that is tried.
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
@@ -21,9 +21,9 @@ def read_text(path: Path) -> str:
 
 
 def read_pieces(path: Path, size: int) -> Iterator[str]:
-    """A text file, gzipped or not, in whole lines of about `size` bytes together, with uniform line ends.
+    """Yield a text file, gzipped or not, in pieces of about `size` bytes, with line ends normalised.
 
-    No piece ends between a pair of quotation marks.
+    Each piece holds whole lines, and none ends inside a quoted value.
     """
     held = ""
     try:
@@ -38,7 +38,7 @@ def read_pieces(path: Path, size: int) -> Iterator[str]:
 
 
 def _decoded(file: gzip.GzipFile | io.BufferedReader, size: int, name: str) -> Iterator[tuple[str, bool]]:
-    """Each block's text, and whether it is the last. The encoding stays open while the blocks are plain ASCII."""
+    """Yield each block's text, and whether it is the last. The first block that is not ASCII fixes the encoding."""
     encoding: str | None = "ascii"
     line_ends, line = io.IncrementalNewlineDecoder(None, translate=True), 1
     while block := file.read(size) + file.readline(LONGEST_VALUE):
@@ -63,7 +63,7 @@ def _decoded(file: gzip.GzipFile | io.BufferedReader, size: int, name: str) -> I
 
 
 def _end_of_rows(text: str) -> int:
-    """The last line end that is outside quotation marks. A mark that is never closed is left to the parser."""
+    """Find the last line end outside quotation marks. An unclosed quotation is left for the parser to report."""
     last = end = text.rfind("\n") + 1
     quotes = text.count('"', 0, end)
     while quotes % 2 and last - end < LONGEST_VALUE:

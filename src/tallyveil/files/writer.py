@@ -1,4 +1,4 @@
-"""Saving a table for people to open."""
+"""Write result tables as CSV, Parquet or Excel."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def require_table_name(path: Path) -> None:
 
 
 def require_writable(path: Path) -> None:
-    """As a new table. This lets a command fail before it spends anything."""
+    """Check that a new table can be written here, so that a command can fail before it spends any budget."""
     require_table_name(path)
     with writing(path):
         path.touch(exist_ok=False)
@@ -30,7 +30,7 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def opened(path: Path, *, confidential: bool) -> Iterator[IO[bytes]]:
-    """A table to write. An earlier one of that name is replaced only when this one is complete."""
+    """Open a table's file for writing. An existing file is replaced only once the new one is complete."""
     require_table_name(path)
     with writing(path), full_disk_as_os_error(), replacing(path, private=confidential) as file:
         yield file
@@ -42,7 +42,7 @@ def write_text(path: Path, text: str, *, confidential: bool) -> None:
 
 
 def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
-    """CSV, gzipped CSV, Parquet or Excel, as the name says."""
+    """Write CSV, gzipped CSV, Parquet or Excel, according to the file's suffix."""
     kind = path.suffix.lower()
     if kind == ".xlsx":
         require_fits(table)
@@ -56,7 +56,7 @@ def write_table(table: pl.DataFrame, path: Path, *, confidential: bool) -> None:
 
 
 def write_csv(table: pl.DataFrame, file: IO[bytes], *, gzipped: bool = False) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write CSV. To prevent CSV injection, text that a spreadsheet would run gets a leading apostrophe."""
     safe = pl.DataFrame(_as_text(column) if column.dtype == pl.String else column for column in table)
     safe.columns = _as_text(pl.Series(table.columns)).to_list()
     safe.write_csv(file, compression="gzip" if gzipped else "uncompressed")

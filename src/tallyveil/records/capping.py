@@ -1,4 +1,4 @@
-"""Several rows for one person, of which only so many are kept."""
+"""Bound each person's contribution by keeping at most `max_rows` of their rows."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,10 +13,11 @@ from tallyveil.records.conflicts import Batch
 
 
 def capped(batches: Sequence[Batch], identifier: str, most: int) -> tuple[list[Batch], pl.DataFrame]:
-    """The batches with a count of 0 for each dropped row, and where those rows are.
+    """Return the batches with a count of 0 for each dropped row, and a list of the dropped rows.
 
-    A row's rank is a hash of the person's identifier and the row's position among their own. So nobody's rows bear on
-    anyone else's, early rows are not favoured, and changing a value in a row does not change which are kept.
+    Rows are ranked by a hash of the person's identifier and the row's position among that person's rows. So one
+    person's rows never affect another's, early rows are not favoured, and editing a value does not change which rows
+    are kept.
     """
     sheets = [batch.sheet for batch in batches]
     rows = pl.concat(_listed(sheet, identifier) for sheet in sheets)
@@ -38,7 +39,7 @@ def capped(batches: Sequence[Batch], identifier: str, most: int) -> tuple[list[B
 def _listed(sheet: Sheet, identifier: str) -> pl.DataFrame:
     names = sheet.filled(identifier)
     sheet.refuse(
-        names.str.contains(SHORTENED).to_numpy(),
+        names.str.contains(SHORTENED),
         lambda row: f'{identifier} is "{names[row]}". A spreadsheet has shortened it: save the column as text.',
     )
     return pl.DataFrame({"line": sheet.lines, "identifier": names}).select(pl.lit(sheet.name).alias("file"), pl.all())

@@ -1,4 +1,4 @@
-"""Records that break a declared rule, and rules that no records could keep."""
+"""Refuse records that break a declared rule, and rules that no records could satisfy."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     counts: Ints
 
 
-def refuse_impossible(study: PublicStudy, batch: Batch) -> None:
+def refuse_structural_zeros(study: PublicStudy, batch: Batch) -> None:
     def cause(row: int) -> str:
         rules = enumerate(study.settings.impossible)
         number, rule = next((at, rule) for at, rule in rules if study.schema.where(rule.where)[batch.cells[row]])
@@ -56,7 +56,7 @@ def refuse_broken_bounds(study: PublicStudy, truth: Histograms, read_again: Call
 
 
 def _refuse_contradiction(study: PublicStudy, leaf: int) -> None:
-    """Blame the rules if nothing could meet them in this area, naming only those that take part."""
+    """Refuse the bounds if no counts could meet them in this area, naming an irreducible set that conflicts."""
     bounds = study.rules.bounds
     sums = study.rules.bound_classes()[1].astype(np.int64)
     lower, upper = np.array([(bound.lower[leaf], bound.upper[leaf]) for bound in bounds]).T
@@ -64,14 +64,14 @@ def _refuse_contradiction(study: PublicStudy, leaf: int) -> None:
     def contradict(numbers: list[int]) -> bool:
         return nearest_whole(Between(csr_array(sums[numbers]), lower[numbers], upper[numbers])) is None
 
-    guilty = list(range(len(bounds)))
-    if not contradict(guilty):
+    conflicting = list(range(len(bounds)))
+    if not contradict(conflicting):
         return
     for number in range(len(bounds)):
-        if (others := [other for other in guilty if other != number]) and contradict(others):
-            guilty = others
+        if (others := [other for other in conflicting if other != number]) and contradict(others):
+            conflicting = others
     described = [describe_bound(rule, study.settings.privacy.units) for rule in study.settings.bounds]
-    rules = (f"{study.document.place('bounds', at)}: {described[at]}." for at in guilty)
+    rules = (f"{study.document.place('bounds', at)}: {described[at]}." for at in conflicting)
     raise InputError(
         f'These rules contradict each other in {study.codes.name} "{study.codes[leaf]}":\n' + "\n".join(rules)
     )

@@ -1,4 +1,7 @@
-"""From the columns of the records to leaves and cells, as `[columns]` says."""
+"""Map the columns of the records to leaves and cells, as `[columns]` directs.
+
+A *stray* is a value that matches nothing in the study. It is refused, unless the column has an `other` to take it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,7 +12,7 @@ import polars as pl
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import InputError
 from tallyveil.files.codes import as_numbers
-from tallyveil.files.damage import Declared
+from tallyveil.files.damage import DeclaredCodes
 from tallyveil.files.sheet import Sheet
 from tallyveil.records.stray_totals import TotalFinder
 from tallyveil.study.public import PublicStudy
@@ -17,11 +20,11 @@ from tallyveil.study.schema import Variable
 from tallyveil.study.settings import ColumnSettings
 
 EXAMPLES = 3
-BELOW_DATES = 1000  # where every edge is below this, a number like 46151 is likelier a date than an amount
+BELOW_DATES = 1000  # if every edge is below this, a number like 46151 is more likely a date than an amount
 
 
 class ColumnMapper:
-    """It keeps count of what was taken as "everything else", over all the batches that it reads."""
+    """Maps batches of rows, and counts across all of them the values that went to `other`."""
 
     def __init__(self, study: PublicStudy) -> None:
         self._study, names = study, [study.codes.name, *study.settings.attributes]
@@ -29,14 +32,14 @@ class ColumnMapper:
         self.headings = {name: rule.heading or name for name, rule in self._rules.items()}
         self._strays: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
         self._rows, self._totals = 0, TotalFinder(study, self.headings)
-        self._declared = {study.codes.name: Declared(study.codes, "The list")}
+        self._declared = {study.codes.name: DeclaredCodes(study.codes, "The list")}
         for attribute in study.schema.attributes:
             codes = [*self._rules[attribute.name].codes, *map(str, attribute.labels)]
-            self._declared[attribute.name] = Declared(pl.Series(codes), "The study")
+            self._declared[attribute.name] = DeclaredCodes(pl.Series(codes), "The study")
 
     @property
     def needs_unused(self) -> bool:
-        """Whether a row could pass with no known area, and so be a total that is labelled in another column."""
+        """Whether to keep unused columns: if unknown areas are accepted, only those may reveal a total row."""
         return self._rules[self._study.codes.name].other is not None
 
     def read(self, sheet: Sheet) -> tuple[Ints, Ints]:
@@ -50,7 +53,7 @@ class ColumnMapper:
         return leaves, np.ravel_multi_index(values, schema.detailed.shape)
 
     def notes(self) -> Iterator[str]:
-        """Once every batch is read. They quote the records."""
+        """Make the last checks, once every batch is read, and yield notes. The notes quote the records."""
         self._totals.refuse_sums()
         for name, strays in self._strays.items():
             commonest = ", ".join(f'"{text}"' if text else "blank" for text, _ in strays.most_common(EXAMPLES))
@@ -63,7 +66,7 @@ class ColumnMapper:
             yield f'Rows whose {name} was taken as "{other}": {strays.total():,}, such as {commonest}.'
 
     def _positions(self, sheet: Sheet, attribute: Variable) -> Ints:
-        """Each row's value, or -1 for a blank or a stray."""
+        """Return the position of each row's value, or -1 for a blank or a stray."""
         heading, rule = self.headings[attribute.name], self._rules[attribute.name]
         found = sheet.positions(heading, attribute.labels)
         coded = sheet.positions(heading, list(rule.codes)) if rule.codes else np.full_like(found, -1)
@@ -79,7 +82,7 @@ class ColumnMapper:
         return found
 
     def _refuse_false_numbers(self, sheet: Sheet, name: str, numbers: Floats, binned: Ints) -> None:
-        """9.500 may be thousands, if that is in another bin, and 46151 may be the band 5-9 as a date."""
+        """Refuse 9.500 if 9500 would fall in another bin, and 46151 if it may be the band 5-9 saved as a date."""
         heading, rule = self.headings[name], self._rules[name]
         if sheet.frame[heading].str.contains(".", literal=True).any():
             as_thousands = _bins(rule, 1000 * numbers)
@@ -94,7 +97,7 @@ class ColumnMapper:
         if (found >= 0).all():
             return found
         if (other := self._rules[name].other) is None:
-            return sheet.areas(self.headings[name], index)  # which refuses them
+            return sheet.areas(self.headings[name], index)  # this raises, naming the unknown area
         self._refuse_damage(sheet.filter(found < 0), name)
         return self._or_other(sheet, name, found, int(index.positions(pl.Series([str(other)]))[0]))
 
@@ -112,32 +115,26 @@ class ColumnMapper:
         return found
 
     def _refuse_damage(self, strays: Sheet, name: str) -> None:
-        """What a spreadsheet has damaged is not "everything else"."""
+        """Refuse values that a spreadsheet has damaged, which must not pass silently as `other`."""
         heading = self.headings[name]
         strays.refuse_errors(heading)
         _refuse_damaged(strays, heading, self._declared[name].causes(strays.frame[heading]))
 
     def _refuse_unbinned(self, sheet: Sheet, name: str, missed: Bools) -> None:
-        """Text such as "90+" or "1,200" belongs in some bin, so it is not "everything else"."""
+        """Refuse text like "90+" or "1,200", which belongs in a bin, and numbers out of range with no `other`."""
         heading, rule = self.headings[name], self._rules[name]
         strays = sheet.filter(missed)
         text = strays.frame[heading]
         numbers = as_numbers(text)
-        strays.refuse(
-            ~np.isfinite(numbers) & text.str.contains(r"\d").fill_null(False).to_numpy(),
-            lambda row: (
-                f'{heading} is "{text[row]}", which is not a number in plain digits. '
-                f"Change it, or give it among the codes of [columns.{name}]."
-            ),
-        )
-        strays.refuse(
-            np.isfinite(numbers) & (rule.other is None),
-            lambda row: (
-                f"{heading} is {text[row]}, which is "
-                f"{'below the first of the edges' if numbers[row] < rule.edges[0] else 'above the most'} "
-                f"in [columns.{name}]."
-            ),
-        )
+        has_digits = text.str.contains(r"\d").fill_null(False).to_numpy()
+        cause = f"which is not a number in plain digits. Change it, or give it among the codes of [columns.{name}]."
+        strays.refuse_values(heading, ~np.isfinite(numbers) & has_digits, cause)
+
+        def out_of_range(row: int) -> str:
+            side = "below the first of the edges" if numbers[row] < rule.edges[0] else "above the most"
+            return f"{heading} is {text[row]}, which is {side} in [columns.{name}]."
+
+        strays.refuse(np.isfinite(numbers) & (rule.other is None), out_of_range)
 
     def _or_other(self, sheet: Sheet, name: str, found: Ints, other: int) -> Ints:
         strays = sheet.frame[self.headings[name]].filter(found < 0).alias("text")
@@ -152,7 +149,4 @@ def _bins(rule: ColumnSettings, numbers: Floats) -> Ints:
 
 def _refuse_damaged(sheet: Sheet, heading: str, causes: dict[str, str]) -> None:
     text = sheet.frame[heading]
-    sheet.refuse(
-        text.is_in(list(causes)).fill_null(False).to_numpy(),
-        lambda row: f'{heading} is "{text[row]}". {causes[text[row]]}',
-    )
+    sheet.refuse(text.is_in(list(causes)), lambda row: f'{heading} is "{text[row]}". {causes[text[row]]}')

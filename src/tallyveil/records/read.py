@@ -1,9 +1,8 @@
-"""Records to histograms, refusing any that the study does not provide for."""
+"""Read records into histograms, refusing any that do not fit the study."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from tallyveil.files.codes import THOUSANDS_OR_DECIMALS, folded
 from tallyveil.files.reader import TableSource, read_batches, table_files
 from tallyveil.files.sheet import MAX_COUNT, Sheet
 from tallyveil.records.capping import capped
-from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_impossible
+from tallyveil.records.conflicts import Batch, refuse_broken_bounds, refuse_structural_zeros
 from tallyveil.records.mapping import ColumnMapper
 from tallyveil.spill import gathered
 from tallyveil.study.partition import parts_of
@@ -27,12 +26,12 @@ from tallyveil.study.settings import NO_WEIGHTS, WEIGHT
 @dataclass(frozen=True)
 class Records:
     truth: Histograms  # a row for each leaf
-    every_row: Histograms  # the same, with the rows beyond a person's cap too
+    every_row: Histograms  # like `truth`, but including the rows beyond a person's cap
     people: int  # each counted once, if there is an identifier
     files: list[Path]
-    notes: list[str] = field(default_factory=list)  # for the data's keeper
+    notes: list[str] = field(default_factory=list)  # confidential, and for the curator alone
     dropped: pl.DataFrame | None = None  # the rows beyond a person's cap
-    source: TableSource | None = None  # invented records have none
+    source: TableSource | None = None  # None for synthetic records
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class RecordRows:
     leaves: Ints
     cells: Ints
     counts: Ints
-    numbers: dict[str, Floats]  # not a number where one is missing
+    numbers: dict[str, Floats]  # NaN where a value is missing
 
     def at(self, rows: slice | Ints) -> RecordRows:
         numbers = {name: values[rows] for name, values in self.numbers.items()}
@@ -50,7 +49,7 @@ class RecordRows:
 def read_records(
     study: PublicStudy, source: TableSource | None = None, role: str = "records", scratch: Path | None = None
 ) -> Records:
-    """The study's records, for which `source` can stand in. Those of a large study are kept in `scratch`."""
+    """Read the study's records, or `source` in their place. A large study's histograms spill to `scratch`."""
     reading = _RecordReader(study, source, role)
     entries = ((batch.leaves, batch.cells, batch.counts) for batch in reading.batches())
     truth = gathered(entries, parts_of(study).edges, study.schema.size, scratch)
@@ -61,41 +60,35 @@ def read_records(
 def read_labelled(
     study: PublicStudy, source: TableSource | None, column: str, *, once: bool
 ) -> tuple[Ints, Ints, pl.Series]:
-    """The leaf, the cell and the value of a further column, for each record one by one.
+    """Return each record's leaf, its cell, and its label from a further `column`.
 
-    A label may be blank. With `once`, no two records may have the same one.
+    A label may be blank. With `once`, no two records may have the same label.
     """
     batches = list(_RecordReader(study, source, "records").batches(column))
     for batch in batches:
         batch.sheet.refuse_errors(column)
-    leaves, cells = (
-        np.concatenate([getattr(b, name).repeat(b.counts) for b in batches]) for name in ("leaves", "cells")
-    )
-    labels = pl.concat([b.sheet.frame[column].gather(np.arange(len(b.counts)).repeat(b.counts)) for b in batches])
+    leaves, cells, counts = _joined(batches)
+    labels = pl.concat(batch.sheet.frame[column] for batch in batches).gather(np.arange(len(counts)).repeat(counts))
     if once and len(twice := labels.filter(labels.is_duplicated()).drop_nulls()):
         raise InputError(f'The records give the {column} "{twice[0]}" to more than one record.')
-    return leaves, cells, labels
+    return leaves.repeat(counts), cells.repeat(counts), labels
 
 
 def read_with_text(
     study: PublicStudy, source: TableSource | None, columns: Sequence[str], filled: Sequence[str] = ()
 ) -> tuple[RecordRows, pl.DataFrame]:
-    """Every row, whatever the cap, with the text of these columns. Those that must be `filled` may have no blank."""
+    """Read every row, ignoring the cap, with the text of `columns`. A blank in a `filled` column is refused."""
     batches = list(_RecordReader(study, source, "records").all_rows(*columns))
-    for batch, column in product(batches, filled):
-        batch.sheet.filled(column)
-    leaves, cells, counts = map(np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True))
-    return RecordRows(leaves, cells, counts, {}), pl.concat(batch.sheet.frame[list(columns)] for batch in batches)
-
-
-def source_of(study: PublicStudy, source: TableSource | None) -> TableSource:
-    return named_file(study.document, "records", study.settings.records.file) if source is None else source
+    for batch in batches:
+        for column in filled:
+            batch.sheet.filled(column)
+    return RecordRows(*_joined(batches), {}), pl.concat(batch.sheet.frame[list(columns)] for batch in batches)
 
 
 def read_rows(
     study: PublicStudy, source: TableSource | None, numbers: list[str], missing: list[str]
 ) -> tuple[RecordRows, Records]:
-    """The records row by row, with further columns of numbers, which may be blank or a `missing` code."""
+    """Read the records row by row, with further columns of `numbers`, which may be blank or a `missing` code."""
     reading = _RecordReader(study, source, "records")
     batches = (
         (b.leaves, b.cells, b.counts, *(b.sheet.amounts_with_gaps(name, missing) for name in numbers))
@@ -104,6 +97,15 @@ def read_rows(
     leaves, cells, counts, *amounts = (np.concatenate(column) for column in zip(*batches, strict=True))
     truth = histograms(leaves, cells, counts, (study.tree.leaves, study.schema.size))
     return RecordRows(leaves, cells, counts, dict(zip(numbers, amounts, strict=True))), reading.records(truth)
+
+
+def source_of(study: PublicStudy, source: TableSource | None) -> TableSource:
+    return named_file(study.document, "records", study.settings.records.file) if source is None else source
+
+
+def _joined(batches: Sequence[Batch]) -> tuple[Ints, Ints, Ints]:
+    leaves, cells, counts = map(np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True))
+    return leaves, cells, counts
 
 
 class _RecordReader:
@@ -123,17 +125,14 @@ class _RecordReader:
     def records(self, truth: Histograms) -> Records:
         files = table_files(Path(self._source), self._role) if isinstance(self._source, str | PathLike) else []
         every_row = truth if self._beyond_cap is None else truth + self._beyond_cap
-        return Records(
-            truth, every_row, self._people or int(truth.sum()), files, self._notes, self._dropped, self._source
-        )
+        people = self._people or int(truth.sum())
+        return Records(truth, every_row, people, files, self._notes, self._dropped, self._source)
 
     def batches(self, *further: str) -> Iterator[Batch]:
         identifier, most = self._settings.identifier, self._study.settings.privacy.max_rows
         if identifier and most:
             batches, self._dropped = capped(list(self.all_rows(identifier, *further)), identifier, most)
-            leaves, cells, kept = map(
-                np.concatenate, zip(*((b.leaves, b.cells, b.counts) for b in batches), strict=True)
-            )
+            leaves, cells, kept = _joined(batches)
             shape, is_dropped = (self._study.tree.leaves, self._study.schema.size), kept == 0
             self._beyond_cap = histograms(leaves[is_dropped], cells[is_dropped], np.ones_like(kept[is_dropped]), shape)
             self._people = folded(pl.concat(batch.sheet.frame[identifier] for batch in batches)).n_unique()
@@ -151,7 +150,7 @@ class _RecordReader:
             rows, people = rows + len(batch.cells), people + batch.counts.sum(dtype=float)
             if people > MAX_COUNT:
                 raise InputError(f"{sheet.name} counts {people:,.0f} people. The limit is {MAX_COUNT:,}.")
-            refuse_impossible(self._study, batch)
+            refuse_structural_zeros(self._study, batch)
             yield batch
         if not rows:
             raise InputError(f"{sheet.name} holds no records.")

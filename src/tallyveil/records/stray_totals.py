@@ -1,8 +1,8 @@
-"""Totals and footnotes among the records, which would be counted as people if they went to `other`."""
+"""Refuse totals and footnotes among the records, which would be counted as people if they went to `other`."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,7 @@ from tallyveil.files.total_rows import (
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import crossed
 
-NOTE = r"^\W+$|^[(\[*#]|: |(\S+\s+){3}\S"  # a rule, a unit in brackets, "Source: ..." or a sentence
+NOTE = r"^\W+$|^[(\[*#]|: |(\S+\s+){3}\S"  # a ruled line, a unit in brackets, "Source: ..." or a sentence
 
 
 @dataclass
@@ -40,17 +40,8 @@ class _DeclaredTotal:
     place: str = ""
 
 
-@dataclass
-class _Kept:
-    """The rows of a file with counts. A total can be known only when all of them are in."""
-
-    positions: list[list[Ints]] = field(default_factory=list)  # [batch][column]
-    counts: list[Floats] = field(default_factory=list)
-    strays: list[Sheet] = field(default_factory=list)
-
-
 class TotalFinder:
-    """It sees each batch with the position of each row's area and values, which is -1 for a blank or a stray."""
+    """Inspects each batch, given the position of each row's area and values, which is -1 for a blank or a stray."""
 
     def __init__(self, study: PublicStudy, headings: Mapping[str, str]) -> None:
         self._study, self._headings, self._count = study, headings, study.settings.records.count
@@ -64,7 +55,11 @@ class TotalFinder:
             for words, nearly in ((PLAIN, NEARLY), (LOOSE, 1))
             for at in np.flatnonzero(named_totals(labels, words))
         ]
-        self._kept, self._rows, self._people = _Kept(), 0, 0
+        self._rows, self._people = 0, 0
+        # A file with counts is kept batch by batch, since a total can be checked only once all its parts are read.
+        self._positions: list[list[Ints]] = []  # [batch][column]
+        self._counts: list[Floats] = []
+        self._strays: list[Sheet] = []
 
     def see(self, sheet: Sheet, found: Mapping[str, Ints]) -> None:
         has_stray = np.logical_or.reduce([positions < 0 for positions in found.values()])
@@ -73,18 +68,18 @@ class TotalFinder:
         self._rows += len(sheet.lines)
         if not self._count or not (self._others or self._declared):
             return
-        counts = summands(sheet.frame[self._count])  # a count that is wrong is refused elsewhere
+        counts = summands(sheet.frame[self._count])  # the reader refuses a faulty count later
         self._people += int(counts.sum())
         for total in self._declared:
             if len(rows := np.flatnonzero(found[total.name] == total.position)):
                 total.people, total.place = total.people + int(counts[rows].sum()), total.place or sheet.place(rows[0])
         if self._others:
-            self._kept.positions.append([positions.astype(np.int32) for positions in found.values()])
-            self._kept.counts.append(counts)
-            self._kept.strays.append(replace(sheet, unused=pl.DataFrame()).filter(has_stray))
+            self._positions.append([positions.astype(np.int32) for positions in found.values()])
+            self._counts.append(counts)
+            self._strays.append(replace(sheet, unused=pl.DataFrame()).filter(has_stray))
 
     def refuse_sums(self) -> None:
-        """Once every batch is seen."""
+        """Refuse rows whose counts are sums of other rows. Call this once every batch has been seen."""
         for total in self._declared:
             fewer, more = sorted([total.people, self._people - total.people])
             if fewer >= max(total.nearly * more, LEAST_SUM):
@@ -93,14 +88,14 @@ class TotalFinder:
                     "as all its other values. Remove such rows, and that value from the study. If it is a real value, "
                     f"give it another name among the codes of [columns.{total.name}]."
                 )
-        if not any(len(sheet.lines) for sheet in self._kept.strays):
+        if not any(len(sheet.lines) for sheet in self._strays):
             return
-        columns = [np.concatenate(column) for column in zip(*self._kept.positions, strict=True)]
-        counts, kinds = np.concatenate(self._kept.counts), crossed([1 * (own < 0) for own in columns])
+        columns = [np.concatenate(column) for column in zip(*self._positions, strict=True)]
+        counts, kinds = np.concatenate(self._counts), crossed([1 * (own < 0) for own in columns])
         strays = np.flatnonzero(np.logical_or.reduce([own < 0 for own in columns]))
         is_worded = np.zeros(len(counts), bool)
         is_worded[strays] = self._are_worded([own[strays] < 0 for own in columns])
-        # Rows that lack the same labels are one kind of total, if they are any. Each sums the rows with its others.
+        # Rows that lack the same labels are tested together. A total would sum the rows that share its other labels.
         for first in strays[np.unique(kinds[strays], return_index=True)[1]]:
             suspects = kinds == kinds[first]
             groups = crossed([np.zeros_like(kinds), *(own + 1 for own in columns if own[first] >= 0)])
@@ -111,13 +106,13 @@ class TotalFinder:
             self._refuse_kept(is_sum[strays], lacking)
 
     def _are_worded(self, lacks: list[Bools]) -> Bools:
-        frame = pl.concat(sheet.frame for sheet in self._kept.strays)
+        frame = pl.concat(sheet.frame for sheet in self._strays)
         named = (named_totals(frame[heading], LOOSE, self._known()) for heading in self._headings.values())
         return np.asarray(np.logical_or.reduce([one & other for one, other in zip(named, lacks, strict=True)]))
 
     def _refuse_kept(self, is_sum: Bools, lacking: list[str]) -> None:
-        edges = np.cumsum([len(sheet.lines) for sheet in self._kept.strays])
-        for sheet, own in zip(self._kept.strays, np.split(is_sum, edges[:-1]), strict=True):
+        edges = np.cumsum([len(sheet.lines) for sheet in self._strays])
+        for sheet, own in zip(self._strays, np.split(is_sum, edges[:-1]), strict=True):
             sheet.refuse(own, lambda _: self._cause(f"its {self._count} is the sum of other rows", lacking))
 
     def _refuse_in_batch(self, sheet: Sheet, found: Mapping[str, Ints], has_stray: Bools) -> None:
@@ -132,7 +127,7 @@ class TotalFinder:
         is_bare = has_stray & np.logical_and.reduce([found[name] < 0 for name in found if name not in self._binned])
         if not is_bare.any():
             return
-        # A label is typed in the first column, whatever that is for.
+        # People type "Total" in the first column, whatever that column is for.
         for column in (*sheet.frame, *sheet.unused.get_columns()[:1]):
             is_named, text = is_bare.copy(), column.filter(is_bare)
             is_named[is_bare] = named_totals(text, PLAIN if self._count else EITHER, self._known())
@@ -142,20 +137,15 @@ class TotalFinder:
         for column in () if self._count else (*sheet.frame, *sheet.unused):
             is_sum = self._sums_up(column, is_bare)
             refuse(is_sum, f"{column[int(is_sum.argmax())]} is the number or the sum of other rows")
-        for row in {0, len(is_bare) - 1} if not self._count else ():
+        for row in {0, len(is_bare) - 1} if self._others and not self._count else ():
             cells = [column[row] for column in (*sheet.frame, *sheet.unused)]
-            if (
-                is_bare[row]
-                and self._others
-                and None in cells
-                and any(cells)
-                and all(re.search(NOTE, cell) for cell in cells if cell)
-            ):
+            is_note = None in cells and any(cells) and all(re.search(NOTE, cell) for cell in cells if cell)
+            if is_bare[row] and is_note:
                 lacking = [name for name in found if found[name][row] < 0]
                 raise InputError(f"{sheet.place(row)}: this is a note, not a record. {self._advice(lacking)}")
 
     def _sums_up(self, column: pl.Series, is_bare: Bools) -> Bools:
-        """With no column of counts, a total may be in any column: of the rows, or of that column's numbers."""
+        """Mark bare rows that hold the number of rows, or the column's sum, in a file that has no count column."""
         at, whole = np.flatnonzero(is_bare), np.zeros(len(column), np.int64)
         claimed: Floats = summands(column.gather(at).str.extract(r"(\d[\d,.]*)\D*$"))
         for neighbours in (at - 1, at + 1):  # a serial number is not a count of the rows above

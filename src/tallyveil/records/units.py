@@ -1,4 +1,4 @@
-"""Whose each row is, and what tells one record from another whatever study reads it."""
+"""Assign rows to units of privacy, and give each record an identity that does not depend on the study."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import polars as pl
 
 from tallyveil.arrays import Histograms, Ints, entries_of, histograms
 from tallyveil.files.codes import folded, loosely
-from tallyveil.files.reader import TableSource, read_headings
+from tallyveil.files.reader import TableSource, distinct_headings
 from tallyveil.records.identity import hashes
 from tallyveil.records.mapping import ColumnMapper
 from tallyveil.records.read import read_with_text, source_of
@@ -18,7 +18,7 @@ from tallyveil.study.public import PublicStudy
 
 @dataclass(frozen=True)
 class Units:
-    """The records row by row. With no `owners`, each record that a row counts is a unit of privacy by itself."""
+    """The records, row by row. Without `owners`, each record that a row counts is its own unit of privacy."""
 
     leaves: Ints
     cells: Ints
@@ -31,14 +31,14 @@ class Units:
         return Units(*entries_of(truth))
 
     def counted(self, study: PublicStudy, values: Ints | int = 1) -> Histograms:
-        """The sum over the records of their rows' `values`, by leaf and cell."""
+        """Sum the rows' `values` over the records, by leaf and cell."""
         return histograms(self.leaves, self.cells, self.counts * values, (study.tree.leaves, study.schema.size))
 
 
 def read_units(study: PublicStudy, source: TableSource | None, *, with_identities: bool) -> Units:
-    """A record's identity is its key column, or else its identifier, or else all that its row holds.
+    """Read the rows with their units. A record's identity is its key, or else its identifier, or else its whole row.
 
-    So it does not depend on which columns the study uses, on their values' order, or on the order of the rows.
+    So an identity does not depend on which columns the study uses, on their values' order, or on the order of the rows.
     """
     settings = study.settings.records
     named = [name for name in (settings.key if with_identities else None, settings.identifier) if name]
@@ -51,7 +51,7 @@ def read_units(study: PublicStudy, source: TableSource | None, *, with_identitie
         return units
     if named:
         identities = _hash_of_each_row(text.select(pl.col(named[0]).alias("key")))
-    else:  # like rows are never parted, and their number keeps them apart from like rows in another year's file
+    else:  # identical rows share an identity. Adding their number sets them apart from those in another year's file
         alike = pl.DataFrame({"row": _hash_of_each_row(text), "count": rows.counts})
         identities = alike["row"].to_numpy() + alike.select(pl.sum("count").over("row")).to_series().to_numpy()
     if units.owners is not None:
@@ -61,13 +61,13 @@ def read_units(study: PublicStudy, source: TableSource | None, *, with_identitie
 
 
 def columns_used(study: PublicStudy) -> list[str]:
-    """The headings that the study's tables and their protection depend on, apart from the count."""
+    """List the headings that the study's tables and their protection depend on, apart from the count."""
     others = (study.settings.records.identifier, study.settings.records.key, study.settings.roles.household)
     return list(dict.fromkeys([*ColumnMapper(study).headings.values(), *filter(None, others)]))
 
 
 def digest_of_columns(study: PublicStudy, source: TableSource | None, columns: Sequence[str]) -> str | None:
-    """Of the records in these columns, in any format and order, or None if the file lacks one of them."""
+    """Fingerprint these columns of the records, in any format and row order. Return None if one is missing."""
     if not {name.casefold() for name in columns} <= {name.casefold() for name in _all_columns(study, source)}:
         return None
     rows, text = read_with_text(study, source, columns)
@@ -76,13 +76,12 @@ def digest_of_columns(study: PublicStudy, source: TableSource | None, columns: S
 
 
 def _all_columns(study: PublicStudy, source: TableSource | None) -> list[str]:
-    headings = read_headings(source_of(study, source), columns_used(study), "records", as_written=True)
-    count = (study.settings.records.count or "").casefold()
-    return [name for name in headings if name and name.casefold() != count and headings.count(name) == 1]
+    count = study.settings.records.count
+    return distinct_headings(source_of(study, source), columns_used(study), "records", without=count)
 
 
 def _hash_of_each_row(text: pl.DataFrame) -> Ints:
-    """A sum over the columns, which wraps around, so their order does not matter. A blank adds nothing."""
+    """Hash each row as a wrapping sum over its columns, so that their order does not matter. A blank adds nothing."""
     total = np.zeros(len(text), np.uint64)
     for column in text:
         values, heading = column.drop_nulls().unique(), folded(pl.Series([column.name]))[0]

@@ -1,4 +1,4 @@
-"""The public list of areas, with the columns that the study derives from it."""
+"""Read the public list of areas, and add the columns that the study derives from it."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -6,8 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from tallyveil.errors import InputError, refuse_any
-from tallyveil.files.codes import in_one_form
+from tallyveil.errors import InputError
+from tallyveil.files.codes import unify_unicode
+from tallyveil.files.damage import AS_NUMBERS
+from tallyveil.files.layout import AREAS, PROTECTION, STATEMENT
 from tallyveil.files.reader import TableSource, read_table
 from tallyveil.files.sheet import Sheet
 from tallyveil.files.total_rows import refuse_totals
@@ -17,7 +19,7 @@ MOST_AREAS = 20_000_000
 
 
 def code_columns(settings: Settings) -> list[str]:
-    """The columns of text that the file must have."""
+    """List the columns of text that the file of areas must have."""
     declared = [*settings.areas.levels, *settings.areas.overlays, *settings.roles.names.values()]
     return list(dict.fromkeys(settings.derived[name].of if name in settings.derived else name for name in declared))
 
@@ -28,7 +30,7 @@ def number_columns(settings: Settings) -> list[str]:
 
 
 def read_areas(settings: Settings, source: TableSource, *, is_accepted: bool = False) -> pl.DataFrame:
-    """A list that `is_accepted` already is not searched for totals again, since a new order could make it look so."""
+    """Read and check the areas. A list that `is_accepted` skips the search for totals, which depends on row order."""
     is_accepted = is_accepted or _is_stored(source)
     levels, text, numbers = settings.areas.levels, code_columns(settings), number_columns(settings)
     if both := {*text, *settings.derived} & set(numbers):
@@ -36,12 +38,11 @@ def read_areas(settings: Settings, source: TableSource, *, is_accepted: bool = F
     sheet = read_table(source, text + numbers, "areas", unused=not is_accepted)
     if sheet.frame.is_empty():
         raise InputError(f"{sheet.name} lists no areas.")
-    refuse_any(
-        {f"{sheet.name} lists {len(sheet.lines):,} areas. The limit is {MOST_AREAS:,}.": len(sheet.lines) > MOST_AREAS}
-    )
+    if len(sheet.lines) > MOST_AREAS:
+        raise InputError(f"{sheet.name} lists {len(sheet.lines):,} areas. The limit is {MOST_AREAS:,}.")
     if not is_accepted:
         sheet = _without_damage(sheet, settings, text)
-    sheet = sheet.with_columns(_whole(sheet.frame[column]) for column in text)
+    sheet = sheet.with_columns(_without_point_zero(sheet.frame[column]) for column in text)
     if settings.areas.uneven:
         sheet = _filled_in(sheet, [level for level in levels if level in text])
     _refuse_blanks(sheet, [level for level in levels if level in text])
@@ -62,10 +63,10 @@ def read_areas(settings: Settings, source: TableSource, *, is_accepted: bool = F
 
 
 def _is_stored(source: TableSource) -> bool:
-    """The list that is stored with a release or with protected tables must open as it stands."""
-    if not isinstance(source, Path) or source.name != "areas.parquet":
+    """Say whether the list was stored with a release or protected tables. Such a list must open as it stands."""
+    if not isinstance(source, Path) or source.name != AREAS:
         return False
-    return any(source.with_name(name).exists() for name in ("statement.json", "protection.json"))
+    return any(source.with_name(name).exists() for name in (STATEMENT, PROTECTION))
 
 
 def _without_damage(sheet: Sheet, settings: Settings, text: list[str]) -> Sheet:
@@ -76,18 +77,18 @@ def _without_damage(sheet: Sheet, settings: Settings, text: list[str]) -> Sheet:
     for column in text:
         sheet.refuse_errors(column)
         sheet.refuse_dates_among_bands(column)
-    return replace(sheet, unused=pl.DataFrame()).with_columns(in_one_form(sheet.frame[column]) for column in text)
+    return replace(sheet, unused=pl.DataFrame()).with_columns(unify_unicode(sheet.frame[column]) for column in text)
 
 
-def _whole(codes: pl.Series) -> pl.Series:
-    """A spreadsheet writes the code 3 as 3.0. If only some codes end so, that may be how they are spelt."""
+def _without_point_zero(codes: pl.Series) -> pl.Series:
+    """Undo a spreadsheet's writing of the code 3 as 3.0. If only some codes end in .0, they are left alone."""
     first = codes.drop_nulls().head(1)
     is_float = first.str.ends_with(".0").any() and codes.str.contains(r"^[0-9]+\.0$").all()
     return codes.str.strip_suffix(".0") if is_float else codes
 
 
 def _filled_in(sheet: Sheet, levels: list[str]) -> Sheet:
-    """A branch that skips a level, or ends early, carries the code above down."""
+    """Fill the blanks of a branch that skips a level, or ends early, with the code of the level above."""
     for depth, (above, level) in enumerate(pairwise(levels), 1):
         is_namesake = pl.col(level).eq(pl.col(above)) & pl.col(level).has_nulls().over(levels[:depth])
         if len(rows := sheet.holds(is_namesake).nonzero()[0]):
@@ -115,12 +116,7 @@ def _derive(sheet: Sheet, rule: DerivedSettings) -> pl.Expr:
     if rule.prefix:
         codes = sheet.frame[rule.of]
         lengths = codes.str.len_chars()
-        sheet.refuse(
-            (lengths < lengths.max()).fill_null(False).to_numpy(),
-            lambda row: (
-                f'{rule.of} "{codes[row]}" is shorter than the others, so its first characters cannot name an area. '
-                "A spreadsheet may have treated the codes as numbers: save them as text."
-            ),
-        )
+        cause = f"is shorter than the others, so its first characters cannot name an area. {AS_NUMBERS}"
+        sheet.refuse(lengths < lengths.max(), lambda row: f'{rule.of} "{codes[row]}" {cause}')
     code = source.str.head(rule.prefix) if rule.prefix else pl.lit(rule.filled) if rule.filled else source
     return pl.when(source.is_null()).then(pl.lit(rule.blank, pl.String)).otherwise(code)

@@ -1,7 +1,4 @@
-"""The text of a study file, and the line on which each setting stands.
-
-Presets, and studies that extend them.
-"""
+"""Open a study file, merge in any preset that it extends, and find the line on which a setting stands."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -19,30 +16,6 @@ FOLDER = Path(__file__).with_name("presets")
 PRESETS = sorted(path.stem for path in FOLDER.glob("*.toml"))
 BUDGET_KEYS = {"rho", "epsilon"}
 
-
-def preset_file(name: object) -> Path:
-    if name not in PRESETS:
-        raise InputError(f'"{name}" is not a preset.{suggestion(name, PRESETS)}')
-    return FOLDER / f"{name}.toml"
-
-
-def extended(preset: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """The study's keys replace the preset's in each section, and its rules come before the preset's.
-
-    A section or a list of rules that is given empty removes the preset's.
-    """
-    merged = {**preset, **own}
-    del merged["extends"]
-    for name, mine in own.items():
-        theirs = preset.get(name)
-        if mine and isinstance(mine, list) and isinstance(theirs, list):
-            merged[name] = mine + theirs
-        elif mine and isinstance(mine, Mapping) and isinstance(theirs, Mapping):
-            dropped = BUDGET_KEYS if name == "privacy" and BUDGET_KEYS & mine.keys() else set()
-            merged[name] = {**{key: value for key, value in theirs.items() if key not in dropped}, **mine}
-    return merged
-
-
 type DocumentSource = str | PathLike[str] | Mapping[str, Any] | Document
 
 
@@ -52,10 +25,10 @@ class Document:
     folder: Path
     data: Mapping[str, Any]
     text: str = ""
-    layers: tuple[Document, ...] = ()  # of a study that extends a preset: its own part, and the preset
+    layers: tuple[Document, ...] = ()  # if the study extends a preset: its own document, and then the preset's
 
     def place(self, *keys: str | int) -> str:
-        """Where a setting stands, as "study.toml, line 12". A missing key is placed at its section."""
+        """Say where a setting stands, as in "study.toml, line 12". A missing key is placed at its section."""
         while keys and not _holds(self.data, keys):
             keys = keys[:-1]
         if not keys:
@@ -73,7 +46,7 @@ class Document:
 
     @contextmanager
     def at(self, *keys: str | int) -> Iterator[None]:
-        """Blame this setting for any bad input found inside the block."""
+        """Add this setting's place to any `InputError` that is raised inside the block."""
         try:
             yield
         except InputError as error:
@@ -89,6 +62,29 @@ def open_document(source: DocumentSource) -> Document:
     with own.at("extends"):
         preset = open_document(preset_file(own.data["extends"]))
     return Document(own.name, own.folder, extended(preset.data, own.data), layers=(own, preset))
+
+
+def preset_file(name: object) -> Path:
+    if name not in PRESETS:
+        raise InputError(f'"{name}" is not a preset.{suggestion(name, PRESETS)}')
+    return FOLDER / f"{name}.toml"
+
+
+def extended(preset: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge a study into its preset. Its keys replace the preset's in each section, and its rules come first.
+
+    An empty section or an empty list of rules removes the preset's.
+    """
+    merged = {**preset, **own}
+    del merged["extends"]
+    for name, mine in own.items():
+        theirs = preset.get(name)
+        if mine and isinstance(mine, list) and isinstance(theirs, list):
+            merged[name] = mine + theirs
+        elif mine and isinstance(mine, Mapping) and isinstance(theirs, Mapping):
+            dropped = BUDGET_KEYS if name == "privacy" and BUDGET_KEYS & mine.keys() else set()
+            merged[name] = {**{key: value for key, value in theirs.items() if key not in dropped}, **mine}
+    return merged
 
 
 def _open(source: str | PathLike[str] | Mapping[str, Any]) -> Document:
@@ -114,7 +110,7 @@ def _holds(data: Any, keys: tuple[str | int, ...]) -> bool:
 
 
 def _line_of(text: str, keys: tuple[str | int, ...]) -> int:
-    """The line after the longest opening of the file that parses without the setting."""
+    """Find a setting's line, which follows the longest prefix of the file that parses without the setting."""
     lines = text.split("\n")
     without = 0
     for length in range(1, len(lines) + 1):

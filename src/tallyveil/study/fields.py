@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can have."""
+"""The types of the values in a study file, with their validators."""
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -6,14 +6,7 @@ from numbers import Integral
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 from pydantic_core import PydanticCustomError
 
 from tallyveil.errors import suggestion
@@ -22,7 +15,7 @@ MAX_CELLS = 20_000_000
 
 
 def _fraction(given: object) -> Fraction:
-    """A number exactly as it was written: 0.1 is one tenth, not the nearest float."""
+    """Parse a number exactly as it was written: 0.1 is one tenth, not the nearest float."""
     try:
         amount = Fraction(str(given).replace(" ", ""))
     except ValueError, ZeroDivisionError:
@@ -41,7 +34,7 @@ def in_range[N: (Fraction, float)](amount: N, what: str = "it") -> N:
 
 
 def _plainly(amount: Fraction) -> int | float | str:
-    """A number, if one reads back as exactly this fraction."""
+    """Serialise a fraction as a number if that reads back exactly, and otherwise as text."""
     if amount.denominator == 1 and amount < 2**53:
         return int(amount)
     return float(amount) if _fraction(float(amount)) == amount else str(amount)
@@ -54,7 +47,7 @@ def _value(given: object) -> str | int:
         raise ValueError(f"{given!r} is not text, a whole number, true or false. Put it in quotes")
     if not isinstance(given, str):
         return int(given)
-    given.encode()  # JSON can hold half a character, and this refuses it
+    given.encode()  # this refuses a lone surrogate, which JSON can hold
     if not given or given != given.strip():
         raise ValueError(f'"{given}" is blank, or starts or ends with a space')
     return given
@@ -65,6 +58,7 @@ def as_list(given: object) -> object:
 
 
 def spelled_out(given: object) -> object:
+    """Expand `{ from = 0, to = 99 }` into the list of its values."""
     if not isinstance(given, dict):
         return given
     span = Span.model_validate(given)
@@ -77,6 +71,8 @@ Amount = Annotated[Fraction, PlainValidator(_fraction), PlainSerializer(_plainly
 Value = Annotated[str | int, PlainValidator(_value)]
 Code = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else str(_value(given)))]
 Values = Annotated[list[Value], BeforeValidator(as_list), BeforeValidator(spelled_out), Field(min_length=1)]
+Labels = Annotated[list[Value], BeforeValidator(spelled_out), Field(min_length=1)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
 Where = dict[str, Values]
 Condition = Mapping[str, str | int | Iterable[str | int]]
 Number = Annotated[float, Field(strict=True, ge=-1e15, le=1e15)]
@@ -84,7 +80,7 @@ Multiple = Annotated[int, Field(strict=True, ge=0, le=10**9)]
 
 
 def as_where(condition: Condition | None) -> Where:
-    """A condition from Python, where one value needs no list."""
+    """Convert a condition that was given in Python, where a single value needs no list."""
     return {
         name: list(own) if isinstance(own, Iterable) and not isinstance(own, str) else [own]
         for name, own in (condition or {}).items()

@@ -1,4 +1,4 @@
-"""Several groupings of the cells, with one numbering for all their groups.
+"""Counting queries over several groupings of the cells, with one numbering for them all.
 
 A *query* is one group of one grouping: in practice, one cell of one table.
 """
@@ -41,7 +41,7 @@ class Queries:
         return self.offsets[1:].searchsorted(queries, side="right")
 
     def answer(self, counts: SparseCounts, edges: Ints, queries: Ints) -> Ints:
-        """The answers to distinct queries as [query, node], where a node sums the rows between two edges."""
+        """Answer distinct queries as [query, node]. A node sums the rows between two consecutive `edges`."""
         return _answer(self.of_cell, self.size, counts.starts[edges], counts.cells, counts.counts, queries)
 
 

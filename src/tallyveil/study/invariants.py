@@ -1,4 +1,4 @@
-"""The tables that a study publishes without noise."""
+"""The counts of invariants, which are the tables that a study publishes without noise."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,19 @@ from tallyveil.study.tree import Tree
 
 
 def invariant_counts(study: PublicStudy, leaves: Histograms) -> list[InvariantCounts]:
-    """Apart from noisy measurements, this is all that passes from the records to a release."""
+    """Tabulate every invariant. Besides noisy measurements, only these pass from the records to a release."""
     return [tabulated(study, leaves, rule) for rule in study.rules.invariants]
 
 
 def tabulated(study: PublicStudy, leaves: Histograms, rule: Invariant) -> InvariantCounts:
     cells = membership(study.schema.grouping(rule.table), rule.table.size)
     counts = study.tree.members(rule.depth) @ (leaves @ cells)
-    return InvariantCounts(rule, counts.sorted_indices())  # the order of storage must not say which leaf came first
+    return InvariantCounts(rule, counts.sorted_indices())  # unsorted, the order would leak which leaf came first
 
 
 @dataclass(frozen=True)
 class InvariantCounts:
-    """A table that the study declares public, or takes from an earlier release."""
+    """The counts of a table that the study declares public, or takes from an earlier release."""
 
     rule: Invariant
     counts: Histograms  # a row for each node of the rule's level

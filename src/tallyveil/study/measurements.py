@@ -1,4 +1,4 @@
-"""All that an estimator may learn about the records."""
+"""The interface to noisy measurements, through which an estimator learns about the records."""
 
 from typing import Protocol
 
@@ -18,10 +18,10 @@ class Measurements(Protocol):
         """The cells of `tables`, numbered table by table."""
 
     def variances(self, nodes: range) -> Floats:
-        """The noise's variance as [table, node]: infinite where the node does not measure the table."""
+        """Return the noise variance as [table, node]. It is infinite where a node does not measure a table."""
 
     def read(self, nodes: range, queries: Ints) -> Ints:
-        """One level's answers to distinct queries as [query, node]: 0 where unmeasured, and the same each time."""
+        """Answer distinct queries at one level as [query, node], with 0 where unmeasured. Answers never change."""
 
     def part(self, leaves: range) -> Measurements:
-        """The same answers, for the nodes as `Tree.part` numbers them."""
+        """Return the same measurements, with the nodes numbered as in `Tree.part`."""

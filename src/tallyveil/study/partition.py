@@ -1,6 +1,6 @@
-"""How a large region is cut into parts, which are estimated one at a time or on several machines.
+"""Partition a large region into parts, which are estimated one at a time or on several machines.
 
-The cut depends on the study alone, so the counts do not depend on who works on what.
+The partition depends only on the study, so the counts do not depend on which worker takes which part.
 """
 
 from typing import NamedTuple
@@ -10,13 +10,13 @@ import numpy as np
 from tallyveil.arrays import Ints
 from tallyveil.study.public import PublicStudy
 
-PART = 30_000  # leaves
-# An area may be several times that, if it is still a small share of the region. Cutting lower leaves more at the top.
+PART = 30_000  # the default number of leaves in a part
+# An area may be several times that if it is a small share of the region, since a lower cut adds work above the parts.
 OVERSIZE, FEWEST_PARTS = 5, 32
 
 
 class Parts(NamedTuple):
-    """Each part is a run of the areas at `depth`, with all that lies under them."""
+    """Each part is a run of consecutive areas at `depth`, with all their descendants."""
 
     depth: int
     edges: Ints  # each part's first leaf, and then the number of leaves

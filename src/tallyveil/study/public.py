@@ -14,11 +14,11 @@ from tallyveil.files.reader import TableSource
 from tallyveil.study.areas import number_columns, read_areas
 from tallyveil.study.document import Document, DocumentSource, open_document, preset_file
 from tallyveil.study.fields import MAX_CELLS
-from tallyveil.study.rules import Invariant, Rules, make_bound, possible_cells
+from tallyveil.study.rules import Rules, make_rules
 from tallyveil.study.schema import Schema, attribute, recode
 from tallyveil.study.settings import Settings
 from tallyveil.study.tree import IMPLIED_ROOT, Tree, all_levels, grow_tree, regrouped
-from tallyveil.study.validation import check_names, check_references, parse_settings, require_among
+from tallyveil.study.validation import check_names, check_references, parse_settings
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PublicStudy:
 
     @property
     def codes(self) -> pl.Series:
-        """The leaves' codes, named as the finest level."""
+        """The leaves' codes, in a series that is named after the finest level."""
         return self.areas[self.settings.areas.levels[-1]]
 
     @cached_property
@@ -41,28 +41,28 @@ class PublicStudy:
 
     @property
     def declared_levels(self) -> list[str]:
-        """For each depth, the user's level that it is or that it groups. The implied root goes with the first."""
+        """The declared level that each depth is, or regroups. The implied root counts as the first level."""
         declared, levels = self.settings.areas.levels, self.tree.levels
         return [next(name for name in levels[depth:] if name in declared) for depth in range(len(levels))]
 
     def part(self, leaves: range) -> PublicStudy:
-        """What an estimator needs of these leaves. The areas keep their numbers but not their codes."""
+        """Cut the study down to what an estimator needs for these leaves. Numeric columns stay, and codes go."""
         areas = self.areas.select(number_columns(self.settings))[leaves.start : leaves.stop]
         return replace(self, areas=areas, tree=self.tree.part(leaves), rules=self.rules.part(leaves))
 
     def members(self, kind: str) -> Histograms:
-        """A row for each area of a level or an overlay, with a 1 for each of its leaves."""
+        """Return a matrix with a row for each area of a level or an overlay, and a 1 for each of its leaves."""
         areas = self.area_of(kind)
         return members_of(areas, int(areas.max()) + 1)
 
     def area_of(self, kind: str) -> Ints:
-        """Each leaf's area of a level or an overlay, or -1 if it is in none."""
+        """Return the index of each leaf's area in a level or an overlay, or -1 if it is in none."""
         if kind in self.tree.levels:
             return self.tree.ancestors(self.tree.levels.index(kind), self.tree.finest)
         return self.areas[kind].rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
 
     def area_names(self, kind: str) -> pl.Series:
-        """Each area's code, or if codes repeat, those from the first level down with " / " between them."""
+        """Name each area by its code or, if codes repeat, by its path from the first level, joined by " / "."""
         if kind == IMPLIED_ROOT:
             return pl.Series([kind])
         members, levels = self.members(kind), self.settings.areas.levels
@@ -70,12 +70,16 @@ class PublicStudy:
         path = levels[: levels.index(kind) + 1] if first[kind].is_duplicated().any() else [kind]
         return first.select(pl.concat_str(path, separator=" / ")).to_series()
 
+    def level_codes(self, level: str) -> pl.Series:
+        """Return the code of each area of a level, in the tree's order."""
+        return self.areas[level].gather(self.tree.first_leaves[self.tree.levels.index(level)])
+
     def leaves_in(self, other: PublicStudy) -> Ints:
-        """Each leaf's position in a study with the same areas in another order."""
+        """Return each leaf's position in another study that has the same areas in a different order."""
         return other.index.positions(self.codes)
 
     def exposure(self, unknown: Floats, least: float = 0.0) -> list[Floats]:
-        """What the public columns say of each [class of the bounds, leaf]: `per` if it has one, or else `size`."""
+        """Return a public size for each [bound class, leaf]: the bound's `per`, or else `size`, or else `unknown`."""
         size, covers = self.settings.areas.size, self.rules.bound_classes()[1]
         exposure = [np.maximum(self.areas[size].to_numpy(), least) if size else unknown] * covers.shape[1]
         for bound, number in np.argwhere(covers):
@@ -88,7 +92,7 @@ class PublicStudy:
 
 
 class LoadedStudy:
-    """The base of `tallyveil.Study`. The records stay beside the public side, so no planner or estimator gets them."""
+    """The base of `tallyveil.Study`. It keeps the records outside `PublicStudy`, away from planners and estimators."""
 
     _public: PublicStudy
     _records: TableSource | None
@@ -98,7 +102,7 @@ type StudySource = DocumentSource | LoadedStudy
 
 
 def load_study(source: StudySource, areas: TableSource | None = None) -> PublicStudy:
-    """Read a study and its public list of areas, for which `areas` can stand in."""
+    """Load a study and its public list of areas. `areas` replaces the file that the study names."""
     if isinstance(source, LoadedStudy) and areas is None:
         return source._public
     return load_document(document_of(source), areas)
@@ -109,7 +113,7 @@ def document_of(source: StudySource) -> Document:
 
 
 def records_of(source: StudySource | None, records: TableSource | None) -> TableSource | None:
-    """The records that were given beside a study, or else inside it. None stands for the study's own file."""
+    """Return `records` if given, or else those that a `Study` holds. None means the file that the study names."""
     return source._records if records is None and isinstance(source, LoadedStudy) else records
 
 
@@ -120,11 +124,11 @@ def load_document(document: Document, areas: TableSource | None, *, is_accepted:
     finest = settings.areas.levels[-1]
     if (rule := settings.columns.get(finest)) and rule.other is not None and str(rule.other) not in frame[finest]:
         raise InputError(f'{document.place("columns", finest)}: add a row for "{rule.other}" to the list of areas.')
-    return _assemble(document, settings, schema, frame)
+    return _assemble(document, settings, schema, regrouped(frame, settings))
 
 
 def read_settings(document: Document) -> tuple[Settings, Schema]:
-    """All that can be read and checked without the areas."""
+    """Parse and check everything that does not need the list of areas."""
     settings = parse_settings(document)
     check_names(document, settings)
     schema = _schema(document, settings)
@@ -138,32 +142,30 @@ def preset_settings(name: str) -> tuple[Settings, Schema]:
 
 
 def outline(document: Document) -> PublicStudy:
-    """The study on made-up areas, each with two parts, so that no level's budget is passed on."""
+    """Build the study on a made-up binary tree of areas. It has no only children, so no level passes its budget on."""
     settings, schema = read_settings(document)
     levels = all_levels(settings)
     leaves = np.arange(2 ** (len(levels) - 1))
     areas = pl.DataFrame({level: leaves >> len(levels) - 1 - depth for depth, level in enumerate(levels)})
     areas = areas.cast(pl.String).with_columns(pl.lit(0).alias(name) for name in number_columns(settings))
-    tree = grow_tree(areas, levels)
-    return PublicStudy(document, settings, schema, areas, tree, _rules(document, settings, schema, areas, tree))
+    return _assemble(document, settings, schema, areas)
 
 
 def revised(study: PublicStudy, **sections: object) -> PublicStudy:
-    """The study with other `measure` or `regroup` sections. Regrouping can change the order of the leaves."""
-    areas = study.areas.drop(study.settings.regroup)
-    return _assemble(study.document, study.settings.model_copy(update=sections), study.schema, areas)
-
-
-def _assemble(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame) -> PublicStudy:
-    areas = regrouped(areas, settings)
-    tree = grow_tree(areas, all_levels(settings))
-    return PublicStudy(document, settings, schema, areas, tree, _rules(document, settings, schema, areas, tree))
+    """Return the study with some sections replaced. A new `regroup` can change the order of the leaves."""
+    settings, areas = study.settings.model_copy(update=sections), study.areas.drop(study.settings.regroup)
+    return _assemble(study.document, settings, study.schema, regrouped(areas, settings))
 
 
 def named_file(document: Document, section: str, file: str | None) -> Path:
     if file is None:
         raise InputError(f"{document.place(section)}: [{section}] names no file.")
     return document.folder / file
+
+
+def _assemble(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame) -> PublicStudy:
+    tree = grow_tree(areas, all_levels(settings))
+    return PublicStudy(document, settings, schema, areas, tree, make_rules(document, settings, schema, areas, tree))
 
 
 def _schema(document: Document, settings: Settings) -> Schema:
@@ -183,26 +185,3 @@ def _schema(document: Document, settings: Settings) -> Schema:
                 raise InputError(f'"{rule.of}" is itself a recode. Group the values of its attribute.')
             recodes.append(recode(name, plain.variable(rule.of), rule))
     return Schema(plain.attributes, tuple(recodes))
-
-
-def _rules(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame, tree: Tree) -> Rules:
-    exact, bounds = [], []
-    for number, rule in enumerate(settings.exact):
-        with document.at("exact", number):
-            if settings.privacy.neighbours == "add-remove":
-                raise InputError(
-                    'an exact table shows whether a person was added, so "add-remove" would guarantee nothing. '
-                    'Remove the exact table, or use neighbours = "replace".'
-                )
-            require_among(rule.level, settings.areas.levels, "a level")
-            exact.append(Invariant(tree.levels.index(rule.level), schema.table(rule.table)))
-    # Such neighbours have the same size, so the size is public.
-    if settings.privacy.neighbours == "replace" and settings.privacy.has_one_row_each:
-        exact.append(Invariant(0, schema.table("total")))
-    possible = possible_cells(document, settings, schema)
-    for number, bound in enumerate(settings.bounds):
-        with document.at("bounds", number):
-            bounds.append(make_bound(bound, schema, possible, areas))
-            if bound.soft and any(other.soft and (other.cells & bounds[-1].cells).any() for other in bounds[:-1]):
-                raise InputError("this bound shares cells with another soft one. Only one of them can be soft.")
-    return Rules(tuple(dict.fromkeys(exact)), possible, tuple(bounds))

@@ -1,4 +1,4 @@
-"""What every release must satisfy: exact tables, impossible cells and bounds."""
+"""The constraints on every release: invariants (`[[exact]]`), structural zeros (`[[impossible]]`) and bounds."""
 
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,8 @@ from tallyveil.study.document import Document
 from tallyveil.study.fields import Where
 from tallyveil.study.schema import Schema, Table, crossed
 from tallyveil.study.settings import BoundSettings, Settings
+from tallyveil.study.tree import Tree
+from tallyveil.study.validation import require_among
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,9 @@ class Bound:
 @dataclass(frozen=True)
 class Rules:
     invariants: tuple[Invariant, ...]
-    possible: Bools
-    bounds: tuple[Bound, ...]  # as the study lists them
-    linked: tuple[Bound, ...] = ()  # from an earlier release, which the records need not keep
+    possible: Bools  # False for each cell that is a structural zero
+    bounds: tuple[Bound, ...]  # in the study's order
+    linked: tuple[Bound, ...] = ()  # taken from an earlier release, so the records need not satisfy them
 
     @property
     def hard(self) -> list[Bound]:
@@ -57,24 +59,41 @@ class Rules:
         return replace(self, bounds=bounds, linked=linked)
 
     def bound_classes(self) -> tuple[Ints, Bools]:
-        """Group the possible cells by the bounds on them: each one's class, and which [bound, class] go together."""
+        """Group the possible cells by the bounds on them. Return each cell's class and a [bound, class] mask."""
         covered = np.array([bound.cells for bound in self.bounds], bool).reshape(-1, len(self.possible))
         covered = covered[:, self.possible]
         classes = crossed([np.zeros(covered.shape[1], np.int64), *covered.astype(np.int64)])
         return classes, covered[:, np.unique(classes, return_index=True)[1]]
 
 
-def possible_cells(document: Document, settings: Settings, schema: Schema) -> Bools:
-    possible = np.ones(schema.size, bool)
-    for number, rule in enumerate(settings.impossible):
+def make_rules(document: Document, settings: Settings, schema: Schema, areas: pl.DataFrame, tree: Tree) -> Rules:
+    invariants, possible, bounds = [], np.ones(schema.size, bool), []
+    for number, rule in enumerate(settings.exact):
+        with document.at("exact", number):
+            if settings.privacy.neighbours == "add-remove":
+                raise InputError(
+                    'an exact table shows whether a person was added, so "add-remove" would guarantee nothing. '
+                    'Remove the exact table, or use neighbours = "replace".'
+                )
+            require_among(rule.level, settings.areas.levels, "a level")
+            invariants.append(Invariant(tree.levels.index(rule.level), schema.table(rule.table)))
+    # Neighbours that differ by one replaced row have the same number of rows, so the grand total is public.
+    if settings.privacy.neighbours == "replace" and settings.privacy.has_one_row_each:
+        invariants.append(Invariant(0, schema.table("total")))
+    for number, zeros in enumerate(settings.impossible):
         with document.at("impossible", number):
-            possible &= ~schema.where(rule.where)
+            possible &= ~schema.where(zeros.where)
             if not possible.any():
                 raise InputError("the [[impossible]] rules contradict each other: they leave no possible cell.")
-    return possible
+    for number, bound in enumerate(settings.bounds):
+        with document.at("bounds", number):
+            bounds.append(_make_bound(bound, schema, possible, areas))
+            if bound.soft and any(other.soft and (other.cells & bounds[-1].cells).any() for other in bounds[:-1]):
+                raise InputError("this bound shares cells with another soft one. Only one of them can be soft.")
+    return Rules(tuple(dict.fromkeys(invariants)), possible, tuple(bounds))
 
 
-def make_bound(rule: BoundSettings, schema: Schema, possible: Bools, areas: pl.DataFrame) -> Bound:
+def _make_bound(rule: BoundSettings, schema: Schema, possible: Bools, areas: pl.DataFrame) -> Bound:
     per = areas[rule.per].to_numpy().astype(float) if rule.per else np.ones(len(areas))
     cells = schema.where(rule.where) & possible
     if rule.min and per.any() and not cells.any():

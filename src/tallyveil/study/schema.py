@@ -34,7 +34,7 @@ class Variable:
 
     @cached_property
     def series(self) -> pl.Series:
-        """The labels as declared: integers if all of them are, and otherwise text."""
+        """The labels as a column: integers if all of them are, and otherwise text."""
         if all(isinstance(label, int) for label in self.labels):
             return pl.Series(self.name, self.labels, pl.Int64)
         return pl.Series(self.name, [str(label) for label in self.labels], pl.String)
@@ -49,7 +49,7 @@ class Variable:
 
 
 def canonical(label: str | int) -> str:
-    """Text in composed Unicode, with true and false in lower case, as TOML has them."""
+    """Normalise a label to composed Unicode, with true and false in lower case as TOML has them."""
     text = unicodedata.normalize("NFC", str(label))
     return text.lower() if text.lower() in ("true", "false") else text
 
@@ -76,7 +76,7 @@ class Table:
         return any(variable.axis == axis for variable in self.variables)
 
     def labels(self, cells: Ints) -> list[pl.Series]:
-        """A column for each variable, naming these cells of the table."""
+        """Return a column for each variable, with its labels for these cells of the table."""
         positions = np.unravel_index(cells, self.shape) if self.variables else ()
         return [variable.series.gather(at) for variable, at in zip(self.variables, positions, strict=True)]
 
@@ -103,7 +103,7 @@ class Schema:
         return found
 
     def table(self, name: str) -> Table:
-        """The table called `total`, `detailed`, or by its variables joined with `*`."""
+        """Look up a table by its name: `total`, `detailed`, or variables joined with `*`."""
         if name == "detailed":
             return self.detailed
         parts = [] if name == "total" else [self.variable(part.strip()).name for part in name.split("*")]
@@ -115,14 +115,14 @@ class Schema:
         return table
 
     def grouping(self, table: Table) -> Ints:
-        """The table's cell for each cell."""
+        """Map each detailed cell to the cell of `table` that contains it."""
         group = np.zeros([1] * len(self.attributes), np.int64)
         for variable in table.variables:
             group = group * len(variable.labels) + self._along_axis(variable)
         return np.broadcast_to(group, self.detailed.shape).flatten()
 
     def cells_in(self, table: Table) -> Ints:
-        """As `grouping`, for a table of another schema. Variables and their values are matched by name."""
+        """Map cells like `grouping`, to a table of another schema. Variables and values are matched by name."""
         own = []
         for theirs in table.variables:
             mine = self.variable(theirs.name)
@@ -131,18 +131,18 @@ class Schema:
         return self.grouping(Table(table.name, tuple(own)))
 
     def cells_of(self, sheet: Sheet) -> Ints:
-        """Each row's cell, from a column for each attribute."""
+        """Return each row's cell, from a sheet that has a column for each attribute."""
         values = [sheet.values(attribute.name, attribute.labels) for attribute in self.attributes]
         return np.ravel_multi_index(values, self.detailed.shape)
 
     def frame(self, codes: pl.Series, counts: Histograms) -> pl.DataFrame:
-        """The non-zero cells, as the row's code, each attribute's value and `count`."""
+        """List the non-zero cells, with columns for the area's code, each attribute and `count`."""
         entries = counts.sorted_indices().tocoo()
         labels = self.detailed.labels(entries.col.astype(np.int64))
         return pl.DataFrame([codes.gather(entries.row), *labels, pl.Series("count", entries.data)])
 
     def where(self, condition: Where) -> Bools:
-        """Which cells meet the condition."""
+        """Mark the cells that meet the condition."""
         meets = np.ones(self.detailed.shape, bool)
         for name, labels in condition.items():
             variable = self.variable(name)
@@ -155,14 +155,14 @@ class Schema:
 
 
 def refines(fine: Ints, coarse: Ints) -> bool:
-    """Whether each group of `fine` lies inside one group of `coarse`."""
+    """Say whether each group of `fine` lies inside one group of `coarse`."""
     coarse_of_fine = np.zeros(fine.max() + 1, np.int64)
     coarse_of_fine[fine] = coarse
     return bool(np.array_equal(coarse_of_fine[fine], coarse))
 
 
 def yields(fine: Table, coarse: Table) -> bool:
-    """Whether `coarse` can be summed from `fine`."""
+    """Say whether the table `coarse` can be summed from the table `fine`."""
     return all(
         any(mine.axis == wanted.axis and refines(mine.label_of_value, wanted.label_of_value) for mine in fine.variables)
         for wanted in coarse.variables
@@ -170,11 +170,11 @@ def yields(fine: Table, coarse: Table) -> bool:
 
 
 def crossed(groupings: Sequence[Ints]) -> Ints:
-    """The coarsest grouping that refines them all, numbered from 0 with no gaps."""
+    """Return the coarsest grouping that refines all of these, numbered from 0 with no gaps."""
     group = np.zeros_like(groupings[0])
     for other in groupings:
         pair = group * (other.max() + 1) + other
-        is_dense = pair.max() < 8 * len(pair)  # and so quicker to count than to sort
+        is_dense = pair.max() < 8 * len(pair)  # if so, counting is quicker than sorting
         group = (np.cumsum(np.bincount(pair) > 0) - 1)[pair] if is_dense else np.unique(pair, return_inverse=True)[1]
     return group
 
@@ -195,7 +195,7 @@ def recode(name: str, source: Variable, settings: RecodeSettings) -> Variable:
 
 
 def bin_labels(starts: Sequence[float]) -> list[str]:
-    """In words, since a spreadsheet would take 5-17 for a date."""
+    """Label bins in words, as in "5 to 17", because a spreadsheet would take 5-17 for a date."""
     if all(start % 1 == 0 for start in starts):
         closed = [f"{a:.0f} to {b - 1:.0f}" if b - a > 1 else f"{a:.0f}" for a, b in pairwise(starts)]
     else:

@@ -1,36 +1,28 @@
-"""The keys of a study file and their types. What they refer to is checked in `study.py`."""
+"""The sections of a study file, with their keys and types. `validation.py` checks what the names refer to."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from operator import is_none
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from tallyveil.study.fields import (
     Amount,
     Code,
     KnownKeys,
+    Labels,
     Multiple,
+    Names,
     Number,
     Value,
     Values,
     Where,
-    as_list,
     in_range,
-    spelled_out,
 )
 
 STUDY_FORMAT = 1
-WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # in a column's name
-MISSING = (  # in a value's label
+WEIGHT = r"(?i)weight|wgt|^wt|wt$"  # matches the name of a column of survey weights
+MISSING = (  # matches the label of a missing value
     r"(?i)\b(unknown|missing|refused|n/a|no answer"
     r"|(not|don't|do not) (known?|stated|given|recorded|reported|applicable))\b"
 )
@@ -42,10 +34,14 @@ PATHS = (("areas", "file"), ("records", "file"), ("measurements", "file"), ("lin
 
 
 class Section(KnownKeys, BaseModel):  # ruff must see BaseModel here to know that defaults are copied
+    """An immutable section of a study file, which refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class AreaSettings(Section):
+    """`[areas]`: the public list of areas, with its nested levels and its overlays."""
+
     file: str | None = None
     levels: list[str] = Field(min_length=1)
     overlays: list[str] = []
@@ -55,25 +51,27 @@ class AreaSettings(Section):
 
 
 class DerivedSettings(Section):
+    """`[derived]`: a column of the areas that is computed from another column."""
+
     of: str
     prefix: int | None = Field(None, ge=1)
     filled: str | None = Field(None, min_length=1)
     blank: str | None = Field(None, min_length=1)
 
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.prefix and self.filled:
             raise ValueError("give either prefix or filled")
-        return self
 
 
 class RecordSettings(Section):
+    """`[records]`: the confidential file, its special columns, and its name in the ledger."""
+
     file: str | None = None
     count: str | None = None
     identifier: str | None = None
     key: str | None = None
     dataset: str | None = None
-    distinct_from: Annotated[list[str], BeforeValidator(as_list)] = []
+    distinct_from: Names = []
     edition: Value | None = None
 
     @model_validator(mode="before")
@@ -83,55 +81,57 @@ class RecordSettings(Section):
             raise ValueError(NO_WEIGHTS)
         return given
 
-    @model_validator(mode="after")
-    def _one_row_each(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.count and self.identifier:
             raise ValueError("give either count or identifier, since a row with a count is several people's")
-        return self
 
 
 class ColumnSettings(Section):
+    """`[columns]`: how a column of the records maps to an attribute or to the finest level."""
+
     heading: str | None = Field(default=None, min_length=1)
     codes: dict[Code, Value] = {}
     edges: list[Number] = []
     most: Number | None = None
     other: Value | None = None
 
-    @model_validator(mode="after")
-    def _rising(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.edges != sorted(set(self.edges)):
             raise ValueError("edges must rise")
         if self.most is not None and (not self.edges or self.most < self.edges[-1]):
             raise ValueError("most goes with edges, and ends the last bin")
-        return self
 
 
 class MeasurementSettings(Section):
+    """`[measurements]`: stored noisy measurements, which take the place of records."""
+
     file: str | None = None
 
 
 class RecodeSettings(Section):
+    """`[recodes]`: a coarser version of an attribute, made of named groups or numeric bins."""
+
     of: str
     groups: dict[str, Values] | None = None
     rest: Value | None = None
     starts: list[int] | None = Field(None, min_length=1)
 
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if (self.groups is None) == (self.starts is None) or (self.starts and self.rest is not None):
             raise ValueError("give either groups (with rest, if you like) or starts")
         if self.starts and self.starts != sorted(set(self.starts)):
             raise ValueError("starts must rise")
-        return self
 
 
 class PrivacySettings(Section):
+    """`[privacy]`: the budget, the definition of neighbours and the unit of privacy."""
+
     rho: Amount | None = None
     epsilon: Amount | None = None
     delta: Amount | None = None
     neighbours: Literal["replace", "add-remove"] = "replace"
     unit: str = Field(default="person", min_length=1)
-    max_rows: int | None = Field(default=None, strict=True, ge=1, le=10_000)  # of one person's, if they are identified
+    max_rows: int | None = Field(default=None, strict=True, ge=1, le=10_000)  # the contribution cap for one unit
 
     @property
     def has_one_row_each(self) -> bool:
@@ -139,7 +139,7 @@ class PrivacySettings(Section):
 
     @property
     def units(self) -> str:
-        """What the tables count."""
+        """The plural noun for what the tables count."""
         return self.plural if self.has_one_row_each else "records"
 
     @property
@@ -154,46 +154,52 @@ class PrivacySettings(Section):
     def is_pure(self) -> bool:
         return self.epsilon is not None and self.delta is None
 
-    @model_validator(mode="after")
-    def _one_budget(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.rho is not None and self.epsilon is not None:
             raise ValueError("give either rho or epsilon")
         if self.has_budget:
             in_range(float(self.rho or self.epsilon or 0), "the budget")
         if self.delta is not None and not 1e-300 <= self.delta < 1:
             raise ValueError("delta must be above 0 and below 1. For pure DP, give epsilon alone")
-        return self
 
 
 class ExactSettings(Section):
+    """`[[exact]]`: an invariant, which is a table that is published without noise at one level."""
+
     level: str
     table: str
 
 
 class ImpossibleSettings(Section):
+    """`[[impossible]]`: structural zeros, which are cells that nobody can be in."""
+
     where: Where = Field(min_length=1)
 
 
 class BoundSettings(Section):
+    """`[[bounds]]`: public limits on the count of some cells in each finest area."""
+
     where: Where = {}
     per: str | None = None
     min: Multiple = 0
     max: Multiple | None = None
     soft: bool = False
 
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.max is not None and self.min > self.max:
             raise ValueError(f"the rule contradicts itself: min is {self.min} but max is {self.max}")
-        return self
 
 
 class LinkedBoundSettings(Section):
+    """`[[link.bounds]]`: a limit on the count of `where`, set by an earlier release's count of `per`."""
+
     where: Where = {}
     per: Where = {}
 
 
 class LinkSettings(Section):
+    """`[link]`: an earlier release with which this one must be consistent."""
+
     release: str | None = None
     same: str | None = None
     bounds: list[LinkedBoundSettings] = []
@@ -204,37 +210,39 @@ class LinkSettings(Section):
 
 
 class TopDownSettings(Section):
+    """`[topdown]`: the order in which the TopDown estimator fits and rounds."""
+
     totals_first: bool = True
     rounding: list[str] | Literal["cells"] | None = None
 
 
 class PublishSettings(Section):
+    """`[publish]`: the tables and kinds of area that will be published, and their weights in planning."""
+
     tables: list[str] = []
     areas: list[str] = []
     weights: dict[str, Amount] = {}
 
 
 class TargetSettings(Section):
+    """`[[plan.targets]]`: the accuracy that one table must reach in one kind of area."""
+
     area: str
     table: str
-    error: Amount | None = None
-    detectable: int | None = Field(default=None, ge=1, le=10**12)
+    # An unfinished release stores a digest of its settings. Unset keys are left out, so that older digests still match.
+    error: Amount | None = Field(default=None, exclude_if=is_none)
+    detectable: int | None = Field(default=None, ge=1, le=10**12, exclude_if=is_none)
 
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.error is None and self.detectable is None:
             raise ValueError("give error, detectable or both")
         if self.error == 0:
             raise ValueError("error must be above 0. For no error at all, use [[exact]]")
-        return self
-
-    @model_serializer(mode="wrap")
-    def _as_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """An unfinished release holds a digest of its settings, which a key that it never had must not change."""
-        return {key: value for key, value in serialize(self).items() if value is not None}
 
 
 class PlanSettings(Section):
+    """`[plan]`: public hints, limits and accuracy targets for the planner."""
+
     people: int | None = Field(default=None, ge=1, le=10**9)
     part: int | None = Field(default=None, ge=1)
     caps: dict[str, Amount] = {}
@@ -242,6 +250,8 @@ class PlanSettings(Section):
 
 
 class RegroupSettings(Section):
+    """`[regroup]`: an added level of the hierarchy, which groups sibling areas."""
+
     of: str
     by: list[str] = []
     having: list[str] = []
@@ -250,11 +260,13 @@ class RegroupSettings(Section):
 
 
 class RoleSettings(Section):
-    ordered: Annotated[list[str], BeforeValidator(as_list)] = []
+    """`[roles]`: what the attributes and columns mean to reports, attacks and protections."""
+
+    ordered: Names = []
     sex: str | None = None
     group: str | None = None
-    known: Annotated[list[str], BeforeValidator(as_list)] = []
-    sensitive: Annotated[list[str], BeforeValidator(as_list)] = []
+    known: Names = []
+    sensitive: Names = []
     household: str | None = None
     children: Where = {}
     in_households: Where = {}
@@ -263,36 +275,40 @@ class RoleSettings(Section):
 
 
 class MeasureSettings(Section):
+    """`[measure]`: one level's share of the budget, and how its tables split that share."""
+
     share: Amount
     tables: dict[str, Amount] = {}
     pass_on: bool = False
 
-    @model_validator(mode="after")
-    def _spends_its_share(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if self.share and not any(self.tables.values()):
             raise ValueError("a level with a share needs a table with a weight above 0")
-        return self
 
 
 class ParameterSettings(Section):
+    """A formula's parameter, with its default and its allowed range."""
+
     default: Number
     low: Number
     high: Number
 
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def model_post_init(self, _: object) -> None:
         if not self.low <= self.default <= self.high:
             raise ValueError("the default must lie from low to high")
-        return self
 
 
 class FormulaSettings(ParameterSettings):
+    """`[queries.formulas]`: a number that is computed for each record, with its bounds and parameters."""
+
     value: str = Field(max_length=2000)
     grid: Amount | None = None
     parameters: dict[str, ParameterSettings] = {}
 
 
 class QuerySettings(Section):
+    """`[queries]`: what analysts may ask, and the cap on the budget that they spend."""
+
     cap: Annotated[Amount, AfterValidator(in_range)] | None = None
     tables: list[str] = []
     areas: list[str] = []
@@ -302,8 +318,10 @@ class QuerySettings(Section):
 
 
 class Settings(Section):
+    """A whole study file."""
+
     format: int = STUDY_FORMAT
-    extends: None = None  # `document.py` has resolved it by now
+    extends: None = None  # `open_document` has already merged the preset in
     title: str | None = None
     unconfirmed: list[str] = []
     areas: AreaSettings
@@ -311,9 +329,7 @@ class Settings(Section):
     records: RecordSettings = RecordSettings()
     columns: dict[str, ColumnSettings] = {}
     measurements: MeasurementSettings = MeasurementSettings()
-    attributes: dict[str, Annotated[list[Value], BeforeValidator(spelled_out), Field(min_length=1)]] = Field(
-        min_length=1
-    )
+    attributes: dict[str, Labels] = Field(min_length=1)
     recodes: dict[str, RecodeSettings] = {}
     privacy: PrivacySettings = PrivacySettings()
     exact: list[ExactSettings] = []
@@ -329,7 +345,7 @@ class Settings(Section):
     queries: QuerySettings | None = None
 
     def as_written(self) -> dict[str, Any]:
-        """The settings as the content of a study file."""
+        """Return the settings as the content of a study file."""
         written = {"format": STUDY_FORMAT, **self.model_dump(mode="json", exclude_defaults=True)}
         written["privacy"] = {**written.get("privacy", {}), "neighbours": self.privacy.neighbours}
         return written

@@ -1,10 +1,7 @@
-"""Levels that a study adds to its hierarchy, to bring overlays closer or to split large families.
-
-The hierarchy of areas.
-"""
+"""The hierarchy of areas, with the levels that `[regroup]` adds to follow overlays or to split large families."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,9 +24,9 @@ class Tree:
 
     levels: tuple[str, ...]
     first_leaves: tuple[Ints, ...]  # for each level, the first leaf under each of its nodes
-    # In a part of a larger tree: the number there of each level's first node, and the first node with all its leaves.
-    first_addresses: tuple[int, ...] = ()
-    first_whole: int = 0
+    # These two are set only in a part of a larger tree.
+    first_addresses: tuple[int, ...] = ()  # for each level, its first node's number in the whole tree
+    first_whole: int = 0  # the first node whose leaves all lie inside the part
 
     @property
     def leaves(self) -> int:
@@ -50,13 +47,13 @@ class Tree:
         return bisect_right(self._starts, node) - 1
 
     def addresses(self, nodes: range) -> range:
-        """The numbers in the whole tree of some nodes of one level."""
+        """Convert some nodes of one level to their numbers in the whole tree."""
         depth = self.depth_of(nodes.start)
         shift = self.first_addresses[depth] - self._starts[depth] if self.first_addresses else 0
         return range(nodes.start + shift, nodes.stop + shift)
 
     def edges(self, nodes: range, depth: int) -> Ints:
-        """The position within `depth` of each node's first descendant, and then the end of the last one's."""
+        """Return the position within `depth` of each node's first descendant, and then the end of the last one's."""
         edges, own = np.arange(nodes.start, nodes.stop + 1), self.depth_of(nodes.start)
         if nodes.stop > self._starts[own + 1]:
             raise AssertionError("The nodes are not of one level.")
@@ -65,12 +62,12 @@ class Tree:
         return edges - self._starts[depth]
 
     def over(self, leaves: range, depth: int) -> slice:
-        """The positions within `depth` of the nodes above these leaves."""
+        """Return the positions within `depth` of these leaves' ancestors."""
         first, last = self.first_leaves[depth].searchsorted([leaves.start, leaves.stop - 1], side="right").tolist()
         return slice(first - 1, last)
 
     def part(self, leaves: range) -> Tree:
-        """These leaves of a whole tree, and the nodes above them."""
+        """Cut a whole tree down to these leaves and their ancestors."""
         assert not self.first_addresses
         spans = [self.over(leaves, depth) for depth in range(len(self.levels))]
         firsts = tuple(
@@ -85,34 +82,30 @@ class Tree:
         return Tree(self.levels, firsts, addresses, shared)
 
     def nodes_of_part(self, leaves: range) -> Ints:
-        """The number here of each node of `part(leaves)`."""
+        """Return this tree's number for each node of `part(leaves)`."""
         return np.concatenate([self.nodes(depth)[self.over(leaves, depth)] for depth in range(len(self.levels))])
 
     def children(self, node: int) -> range:
         return range(self.first_child[node], self.first_child[node + 1])
 
     def ancestors(self, depth: int, of_depth: int) -> Ints:
-        """For each node at `of_depth`, the position within `depth` of the node above it."""
+        """Return, for each node at `of_depth`, the position of its ancestor within `depth`."""
         return np.searchsorted(self.first_leaves[depth], self.first_leaves[of_depth], side="right") - 1
 
     def only_children(self, depth: int) -> tuple[Ints, Ints]:
-        """The parents of this level's only children, and those children."""
+        """Return the parents of this level's only children, and then those children."""
         above = self.nodes(depth - 1)
         parents = above.start + np.flatnonzero(np.diff(self.first_child[above.start : above.stop + 1]) == 1)
         return parents, self.first_child[parents]
 
     def members(self, depth: int) -> Histograms:
-        """A row for each node of this level, with a 1 for each of its leaves."""
+        """Return a matrix with a row for each node of this level, and a 1 for each of its leaves."""
         return membership(self.ancestors(depth, self.finest), len(self.nodes(depth))).T.tocsr()
 
-    def paths(self) -> Iterator[Ints]:
-        """For each level from the root down, the node above each leaf."""
-        return (self._starts[at] + self.ancestors(at, self.finest) for at in range(len(self.levels)))
-
     def along_paths(self, values: Floats) -> Floats:
-        """For each leaf, the sum of the nodes' values from the root down."""
-        sums: Floats = np.sum([values[nodes] for nodes in self.paths()], axis=0)
-        return sums
+        """Sum the nodes' values along the path from the root to each leaf."""
+        paths = (self._starts[depth] + self.ancestors(depth, self.finest) for depth in range(len(self.levels)))
+        return np.asarray(np.sum([values[nodes] for nodes in paths], axis=0))
 
     @cached_property
     def first_child(self) -> Ints:
@@ -129,14 +122,14 @@ class Tree:
 
 
 class LevelSums:
-    """Rows of numbers for the leaves, summed for each level when it is first asked for."""
+    """Rows of values for the leaves, which are summed up to a level when that level is first needed."""
 
     def __init__(self, rows: Sequence[Floats], tree: Tree) -> None:
         self._rows, self._tree = rows, tree
         self._sums: dict[int, Floats] = {}
 
     def at(self, nodes: range) -> Floats:
-        """As [row, node]."""
+        """Return the sums for some nodes of one level, as [row, node]."""
         depth = self._tree.depth_of(nodes.start)
         if depth not in self._sums:
             self._sums[depth] = np.array([np.add.reduceat(row, self._tree.first_leaves[depth]) for row in self._rows])
@@ -145,7 +138,7 @@ class LevelSums:
 
 
 def grow_tree(areas: pl.DataFrame, levels: Sequence[str]) -> Tree:
-    """The tree of areas that are sorted by `levels`. A code is read within its parent."""
+    """Build the tree from areas that are sorted by `levels`. A code need be unique only within its parent."""
     begins_node = np.arange(len(areas)) == 0
     first_leaves = []
     for level in levels:
@@ -157,19 +150,19 @@ def grow_tree(areas: pl.DataFrame, levels: Sequence[str]) -> Tree:
 
 
 def all_levels(settings: Settings) -> list[str]:
-    """The declared levels, each preceded by the level that groups it, if there is one."""
+    """List the declared levels, each preceded by the level that regroups it, if there is one."""
     above = {rule.of: name for name, rule in settings.regroup.items()}
     return [name for level in settings.areas.levels for name in (above.get(level), level) if name]
 
 
 def regrouped(areas: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """The areas in the order of the tree, with a column for each added level."""
+    """Sort the areas into the tree's order, and add a column for each level under `[regroup]`."""
     levels = settings.areas.levels
     areas = areas.sort(levels)
     if not settings.regroup:
         return areas
     tree = grow_tree(areas, levels)
-    # Each leaf's area at each level, as a number. The first level's parent is the whole region.
+    # Number each leaf's area at each level. The first level's parent is the whole region.
     numbers = [tree.ancestors(tree.levels.index(level), tree.finest) for level in levels]
     parents = dict(zip(levels, [np.zeros(tree.leaves, np.int64), *numbers], strict=False))
     order = {level: pl.Series(level, number) for level, number in zip(levels, numbers, strict=True)}
@@ -180,7 +173,7 @@ def regrouped(areas: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 
 
 def _groups(areas: pl.DataFrame, parent: Ints, node: Ints, rule: RegroupSettings) -> pl.Series:
-    """Siblings go together if they are alike in each column. Groups that are too large are cut into equal runs."""
+    """Group the siblings that agree in each of the rule's columns, and cut oversized groups into equal runs."""
     nodes = areas.select(*rule.by, *(pl.col(name) > 0 for name in rule.having), total=parent, count=node)
     if node[-1] + 1 < len(node):
         whole = (

@@ -1,26 +1,22 @@
-"""Checks that each name in a study is usable, and refers to something.
-
-From a study file to its settings, or to messages that name the faulty lines.
-"""
+"""Parse a study's settings, and check that each name is usable and refers to something. Errors give the line."""
 
 import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from tallyveil.errors import InputError, refuse_any, suggestion
+from tallyveil.errors import InputError, suggestion
 from tallyveil.study.areas import code_columns, number_columns
 from tallyveil.study.document import Document
 from tallyveil.study.schema import Schema
 from tallyveil.study.settings import MISSING, STUDY_FORMAT, Settings
 from tallyveil.study.tree import IMPLIED_ROOT
 
-# Tables and output columns go by these names.
+# Tables and output columns have these names, so a study cannot use them.
 RESERVED = {"total", "detailed", "count", "low", "high", "notice", IMPLIED_ROOT}
+RESERVED |= {"measured_level", "measured_table", "noisy_count", "noise_variance"}
 
 
 def parse_settings(document: Document) -> Settings:
@@ -33,20 +29,6 @@ def parse_settings(document: Document) -> Settings:
         return Settings.model_validate(dict(document.data))
     except ValidationError as error:
         raise InputError("\n".join(_explain(document, detail) for detail in error.errors()[:5])) from None
-
-
-def _explain(document: Document, detail: ErrorDetails) -> str:
-    keys = detail["loc"]
-    if detail["type"] == "unknown":
-        return f"{document.place(*keys, detail['ctx']['key'])}: {detail['msg']}"
-    name = ".".join(key for key in keys if isinstance(key, str))
-    cause = {"missing": "this is missing", "model_type": "this should be a section"}.get(
-        detail["type"], detail["msg"].removeprefix("Value error, ")
-    )
-    return f"{document.place(*keys)}: {name}: {cause}."
-
-
-RESERVED |= {"measured_level", "measured_table", "noisy_count", "noise_variance"}
 
 
 def check_names(document: Document, settings: Settings) -> None:
@@ -72,15 +54,6 @@ def check_names(document: Document, settings: Settings) -> None:
             taken.add(name)
     if settings.records.count in taken:
         raise InputError(f'{document.place("records", "count")}: "{settings.records.count}" has another use.')
-
-
-def listed(names: str | Sequence[str]) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
-
-
-def require_among(name: str, known: list[str], what: str) -> None:
-    if name not in known:
-        raise InputError(f'"{name}" is not {what}.{suggestion(name, known)}')
 
 
 def check_references(document: Document, settings: Settings, schema: Schema) -> None:
@@ -109,10 +82,43 @@ def check_references(document: Document, settings: Settings, schema: Schema) -> 
         for name in settings.topdown.rounding if isinstance(settings.topdown.rounding, list) else ():
             schema.variable(name)
     _check_columns(document, settings, schema)
-    _check_derived(document, settings)
+    for name, rule in settings.derived.items():
+        with document.at("derived", name):
+            if rule.of in settings.derived or name == levels[-1]:
+                raise InputError("a derived column is made from one that the file has, and is not the finest level.")
     _check_link(document, settings, schema)
     _check_regrouping(document, settings)
     _check_plan(document, settings, schema)
+
+
+def require_confirmed(document: Document, settings: Settings) -> None:
+    """Refuse a draft that has unconfirmed settings. Call this before making anything for publication."""
+    if settings.unconfirmed:
+        raise InputError(
+            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. "
+            "You must choose the budget and the unit of privacy, and declare that each list of values is public. "
+            "Settle each, as the comments in the draft from `init` say, and then take it off the list."
+        )
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
+
+
+def require_among(name: str, known: list[str], what: str) -> None:
+    if name not in known:
+        raise InputError(f'"{name}" is not {what}.{suggestion(name, known)}')
+
+
+def _explain(document: Document, detail: ErrorDetails) -> str:
+    keys = detail["loc"]
+    if detail["type"] == "unknown":
+        return f"{document.place(*keys, detail['ctx']['key'])}: {detail['msg']}"
+    name = ".".join(key for key in keys if isinstance(key, str))
+    cause = {"missing": "this is missing", "model_type": "this should be a section"}.get(
+        detail["type"], detail["msg"].removeprefix("Value error, ")
+    )
+    return f"{document.place(*keys)}: {name}: {cause}."
 
 
 def _check_columns(document: Document, settings: Settings, schema: Schema) -> None:
@@ -121,7 +127,8 @@ def _check_columns(document: Document, settings: Settings, schema: Schema) -> No
         with document.at("columns", name):
             require_among(name, [finest, *settings.attributes], "an attribute or the finest level")
             if name == finest:
-                refuse_any({"an area takes only a heading and an other.": rule.codes or rule.edges})
+                if rule.codes or rule.edges:
+                    raise InputError("an area takes only a heading and an other.")
                 continue
             attribute = schema.variable(name)
             named = attribute.positions([*rule.codes.values(), *([] if rule.other is None else [rule.other])])
@@ -132,23 +139,6 @@ def _check_columns(document: Document, settings: Settings, schema: Schema) -> No
                     f"there are {len(rule.edges)} edges, so the first {len(rule.edges)} values of {name} must name "
                     "their bins. Any further ones must be its other, or among its codes."
                 )
-
-
-def require_confirmed(document: Document, settings: Settings) -> None:
-    """Before anything is made for publication."""
-    if settings.unconfirmed:
-        raise InputError(
-            f"{document.place('unconfirmed')}: these are unconfirmed: {', '.join(settings.unconfirmed)}. "
-            "You must choose the budget and the unit of privacy, and declare that each list of values is public. "
-            "Settle each, as the comments in the draft from `init` say, and then take it off the list."
-        )
-
-
-def _check_derived(document: Document, settings: Settings) -> None:
-    for name, rule in settings.derived.items():
-        with document.at("derived", name):
-            if rule.of in settings.derived or name == settings.areas.levels[-1]:
-                raise InputError("a derived column is made from one that the file has, and is not the finest level.")
 
 
 def _check_link(document: Document, settings: Settings, schema: Schema) -> None:

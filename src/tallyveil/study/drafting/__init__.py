@@ -1,1 +1,1 @@
-"""Drafts of new studies, from a list of areas and a codebook."""
+"""Draft a new study from a list of areas and a codebook."""

@@ -1,7 +1,4 @@
-"""From a codebook's entry to an attribute of a draft.
-
-A public codebook: each attribute's values, as a table or as a JSON data dictionary.
-"""
+"""Read a public codebook, given as a table or a JSON data dictionary, and draft an attribute from each entry."""
 
 import json
 import math
@@ -15,7 +12,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from tallyveil.errors import InputError, refuse_any
+from tallyveil.errors import InputError
 from tallyveil.files.damage import is_error
 from tallyveil.files.reader import TableSource, read_headings, read_table
 from tallyveil.files.sheet import Sheet
@@ -53,17 +50,18 @@ def as_value(code: str) -> str | int:
 def read_codebook(source: TableSource) -> dict[str, CodebookEntry]:
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".json":
         return _from_json(Path(source))
-    headings = read_headings(
-        source, [name for names in HEADINGS.values() for name in names], "codebook", as_written=True
-    )
+    likely = [name for names in HEADINGS.values() for name in names]
+    headings = read_headings(source, likely, "codebook", as_written=True)
     plain = {heading.casefold().replace("_", " "): heading for heading in headings}
     found = {
         column: next((plain[name] for name in names if name in plain), column) for column, names in HEADINGS.items()
     }
-    columns = ["attribute", "value", *["label"] * (found["label"] in headings)]
+    columns = ["attribute", "value", "label"] if found["label"] in headings else ["attribute", "value"]
     sheet, entries = read_table(source, [found[column] for column in columns], "codebook"), dict[str, CodebookEntry]()
     frame = sheet.frame.rename({found[column]: column for column in columns})
-    sheet = replace(sheet, frame=frame.with_columns(pl.col("attribute").forward_fill()))  # it may be named only once
+    sheet = replace(
+        sheet, frame=frame.with_columns(pl.col("attribute").forward_fill())
+    )  # a blank repeats the name above
     sheet.filled("attribute")
     sheet = sheet.with_columns([sheet.spelled_one_way("attribute", what="attribute")])
     _refuse_damage(sheet)
@@ -73,7 +71,8 @@ def read_codebook(source: TableSource) -> dict[str, CodebookEntry]:
 
     def note(attribute: str, value: str, label: str | None = None) -> None:
         entry = entries.setdefault(attribute, CodebookEntry())
-        is_alone = bands[attribute] == 1 and not re.search(MISSING, label or "")  # beside others, it is a band's name
+        # A lone "0 to 99" is a range of numbers. Beside others like it, it is the name of a band.
+        is_alone = bands[attribute] == 1 and not re.search(MISSING, label or "")
         if (span := re.fullmatch(SPAN, value)) and is_alone:
             entry.span = int(span[1]), int(span[2])
         elif (code := canonical(re.sub(r"^(\d+)\.0$", r"\1", value))) in entry.labels:
@@ -88,7 +87,7 @@ def read_codebook(source: TableSource) -> dict[str, CodebookEntry]:
 
 
 def _refuse_damage(sheet: Sheet) -> None:
-    """A spreadsheet's error that has a label is a code that the records use. Without one, it is an accident."""
+    """Refuse spreadsheet damage. An error value that has a label is allowed, as a code that the records use."""
     if "label" in sheet.frame:
         sheet.refuse_errors("label")
         sheet = sheet.filter(pl.col("label").is_null() | ~is_error(sheet.frame["value"]))
@@ -100,7 +99,7 @@ def _refuse_damage(sheet: Sheet) -> None:
 
 
 def _from_json(path: Path) -> dict[str, CodebookEntry]:
-    """As NIST publishes with its excerpts of the American Community Survey."""
+    """Read a data dictionary in the format that NIST publishes with its American Community Survey excerpts."""
     entries = {}
     try:
         for name, about in json.loads(read_text(path)).items():
@@ -119,31 +118,29 @@ def _from_json(path: Path) -> dict[str, CodebookEntry]:
     return entries
 
 
-class Drafted(NamedTuple):
+class DraftedAttribute(NamedTuple):
     values: Any
     column: dict[str, Any]
-    doubts: list[str]  # for the user to settle
+    questions: list[str]  # guesses that the user must confirm
 
 
-def drafted(
+def draft_attribute(
     name: str, entry: CodebookEntry, edges: Sequence[float] | None, *, has_blanks: bool, is_public: bool
-) -> Drafted:
-    span, labels, doubts, most = entry.span, entry.labels, list[str](), None
+) -> DraftedAttribute:
+    span, labels, questions, most = entry.span, entry.labels, list[str](), None
     is_short = not span or (span[0] % 1 == span[1] % 1 == 0 and span[1] - span[0] < MOST_NUMBERS)
-    refuse_any(
-        {
-            f"{name} looks like a weight. {NO_WEIGHTS}, and choose --attributes.": re.search(WEIGHT, name)
-            and not edges
-            and not is_short,
-            f"{name} has too many numbers to list. Bin it with --edges, or choose --attributes.": not edges
-            and not is_short,
-            f"{name} has no values in the codebook. Choose --attributes.": not (span or labels or edges),
-        }
-    )
+    if not edges and not is_short:
+        if re.search(WEIGHT, name):
+            raise InputError(f"{name} looks like a weight. {NO_WEIGHTS}, and choose `attributes=`.")
+        raise InputError(f"{name} has too many numbers to list. Bin it with `edges=`, or choose `attributes=`.")
+    if not (span or labels or edges):
+        raise InputError(f"{name} has no values in the codebook. Choose `attributes=`.")
     if edges:
-        labels, ends, doubts = _left_by_bins(entry, edges)
+        labels, ends, questions = _left_by_bins(entry, edges)
         if ends and not is_public:
-            doubts.append(f"The numbers in the records run from {min(ends):g} to {max(ends):g}. Is any of them a code?")
+            questions.append(
+                f"The numbers in the records run from {min(ends):g} to {max(ends):g}. Is any of them a code?"
+            )
         most = max(ends) if ends and is_public and max(ends) >= edges[-1] else None
     numbers = [] if edges or not span else list(range(int(span[0]), int(span[1]) + 1))
     ordered = {**{str(number): number for number in numbers}, **labels}
@@ -158,15 +155,15 @@ def drafted(
     codes = {code: label for code, label in labels.items() if edges or code != str(label)}
     column = {"edges": list(edges or ()), "most": most, "codes": codes, "other": other}
     listed = {"from": numbers[0], "to": numbers[-1]} if values == numbers and not labels else values
-    return Drafted(listed, {key: own for key, own in column.items() if own not in (None, [], {})}, doubts)
+    return DraftedAttribute(listed, {key: own for key, own in column.items() if own not in (None, [], {})}, questions)
 
 
 def _left_by_bins(entry: CodebookEntry, edges: Sequence[float]) -> tuple[dict[str, str | int], list[float], list[str]]:
-    """The codes that need a rule, the numbers that go into the bins by themselves, and what was a guess.
+    """Return the codes that need an explicit rule, the numbers that fall in the bins, and the guesses made.
 
-    A number with a label may be an amount, as "99 or more" is, or a code. One with neighbours is binned.
+    A labelled number may be an amount, such as "99 or more", or a code. It is binned if it lies next to other amounts.
     """
-    labels, ends, doubts = _without_ranges(entry, edges)
+    labels, ends, questions = _without_ranges(entry, edges)
     numbers = {code: float(code) for code in labels if re.fullmatch(NUMBER, code)}
     amounts = {code: own for code, own in numbers.items() if not re.search(MISSING, str(labels[code]))}
     low, high, listed = min(ends, default=math.inf), max(ends, default=-math.inf), set(amounts.values())
@@ -176,19 +173,19 @@ def _left_by_bins(entry: CodebookEntry, edges: Sequence[float]) -> tuple[dict[st
             if number < edges[0] or not is_near:
                 del amounts[code]
             fate = "is binned as a number" if code in amounts else "is kept out of the bins, by the codes below"
-            doubts.append(f"{code}, {labels[code]!r}, {fate}.")
-    return {code: label for code, label in labels.items() if code not in amounts}, [*ends, *amounts.values()], doubts
+            questions.append(f"{code}, {labels[code]!r}, {fate}.")
+    return {code: label for code, label in labels.items() if code not in amounts}, [*ends, *amounts.values()], questions
 
 
 def _without_ranges(
     entry: CodebookEntry, edges: Sequence[float]
 ) -> tuple[dict[str, str | int], list[float], list[str]]:
-    """A range is of amounts, or else of codes for a missing one. A code such as "90+" goes to its bin."""
-    labels, ends, doubts, bins = dict[str, str | int](), list(entry.span or ()), list[str](), bin_labels(edges)
+    """Resolve each range as amounts, or as codes for a missing amount. A code such as "90+" is sent to its bin."""
+    labels, ends, questions, bins = dict[str, str | int](), list(entry.span or ()), list[str](), bin_labels(edges)
     for code, label in entry.labels.items():
         span, end = re.fullmatch(RANGE, code), re.fullmatch(r"(<|under )?\s*(\d+)(\+| (?:or|and) (?:more|over))?", code)
         if re.search(MISSING, str(label)) and re.search(r"\d", str(label)) and re.search(r"\d", code):
-            doubts.append(f"{code}, {label!r}, is taken to mean that the number is missing.")
+            questions.append(f"{code}, {label!r}, is taken to mean that the number is missing.")
         if span and not re.search(MISSING, str(label)):
             ends += [int(span[1]), int(span[2])]
         elif span and int(span[2]) - int(span[1]) < MOST_NUMBERS:
@@ -200,5 +197,5 @@ def _without_ranges(
         else:
             labels[code] = label
             if re.search(r"\d", code) and not re.fullmatch(NUMBER, code):
-                doubts.append(f"{code!r} is kept out of the bins, by the codes below.")
-    return labels, ends, doubts
+                questions.append(f"{code!r} is kept out of the bins, by the codes below.")
+    return labels, ends, questions

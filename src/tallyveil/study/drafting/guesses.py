@@ -1,7 +1,4 @@
-"""A guess at the hierarchy in a public list of areas, for a draft.
-
-A guess at the column of a public list of areas that holds each one's population, for a draft.
-"""
+"""Guess, for a draft, which columns of a public list of areas are its levels and which holds its population."""
 
 import re
 import unicodedata
@@ -16,12 +13,12 @@ from tallyveil.files.reader import TableSource, read_headings, read_table
 from tallyveil.files.sheet import Sheet
 from tallyveil.files.total_rows import refuse_totals
 
-# The column is published, so only a heading that says nothing else is taken: not `pop_density`, nor `people_tested`.
+# The size column is published, so its heading must mean population alone: not `pop_density`, nor `people_tested`.
 POPULATION = r"pop|popn|population|residents?|inhabitants|einwohner|habitants|habitantes|poblacion|inwoners"
 PEOPLE, HOUSEHOLDS, HOMES = r"people|persons", r"households", r"homes|dwellings|housingunits"
 QUALIFIERS = r"(?:total|tot|all|ages|usual|resident|census|mid|midyear|estimated?|est|size|numberof)*"
 YEAR = r"(?:19|20)\d\d"
-# Such a column is confidential, since it is a table of the records with no noise.
+# A column with one of these headings may be confidential, since it would be a count of the records with no noise.
 RECORDS = (
     r"(?:cases?|deaths?|patients?|records?|events?|admissions?|visits?|incidents?|notifications?|"
     r"infections?|claims?|observed|counts?|n|freq|frequency)"
@@ -29,13 +26,13 @@ RECORDS = (
 AMOUNT = r"(?i)^pop|population|resident|people|persons|households|homes|dwellings|size|total|^count$|^l(at|on)|km2"
 
 
-class Size(NamedTuple):
+class SizeGuess(NamedTuple):
     column: str | None
     passed_over: dict[str, str]  # why each other likely column was not taken
 
 
-def guess_size(source: TableSource, levels: Sequence[str], used: Sequence[str]) -> Size:
-    """People come before homes, and a later year before an earlier one. The columns in `used` have other jobs."""
+def guess_size(source: TableSource, levels: Sequence[str], used: Sequence[str]) -> SizeGuess:
+    """Choose the size column, preferring people to homes and later years to earlier. `used` columns are skipped."""
     headings = dict.fromkeys(read_headings(source, levels, "areas", as_written=True))
     taken = {name.casefold() for name in (*levels, *used)}
     spare = [name for name in headings if name.strip().casefold() not in taken]
@@ -48,21 +45,21 @@ def guess_size(source: TableSource, levels: Sequence[str], used: Sequence[str]) 
             passed_over[name] = "it may count the records, and would then be confidential"
         elif name not in ranks and re.search(rf"\b(?:{POPULATION}|{PEOPLE})\b", _words(name)):
             passed_over[name] = "its name does not say that it is the whole population"
-    return Size(column, passed_over)
+    return SizeGuess(column, passed_over)
 
 
 def counts_records(heading: str) -> bool:
-    """Whether a column of numbers with this heading may be a count of the records."""
+    """Say whether a column of numbers with this heading may be a count of the records."""
     return bool(re.search(rf"\b{RECORDS}\b", _words(heading)))
 
 
 def counts_occupants(heading: str) -> bool:
-    """Whether the heading names people or households, as opposed to the homes that they may live in."""
+    """Say whether the heading names people or households, as opposed to the homes that they live in."""
     return bool(re.search(rf"\b(?:{POPULATION}|{PEOPLE}|{HOUSEHOLDS})\b", _words(heading))) or _is(POPULATION, heading)
 
 
 def _words(heading: str) -> str:
-    """In lower case, without accents, and with a space wherever a word or a number begins."""
+    """Split a heading into lower-case words and numbers, without accents."""
     plain = unicodedata.normalize("NFKD", heading).encode("ascii", "ignore").decode()
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", plain)).lower()
 
@@ -80,7 +77,7 @@ def _rank(heading: str) -> tuple[int, int] | None:
 
 
 def _fault(source: TableSource, levels: Sequence[str], column: str) -> str | None:
-    """Why the column cannot be the size as it stands. It is read just as a study would read it."""
+    """Say why the column cannot be the size, or return None. The column is read just as a study would read it."""
     try:
         sheet = read_table(source, [*levels, column], "areas")
         values = pl.Series(column, sheet.whole_numbers(column))
@@ -97,7 +94,7 @@ def _fault(source: TableSource, levels: Sequence[str], column: str) -> str | Non
 
 
 def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dict[str, str], list[str]]:
-    """The levels, a column of names for some of them, and the columns that are left over.
+    """Return the levels, the column of names for each level that has one, and the columns that are left over.
 
     The finest level is the first column with a different value in every row, and is codes rather than names. Each
     level above is the column with the most values that the one below nests in, if it has at most two thirds as many.
@@ -107,15 +104,15 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
     _refuse_totals(sheet)
     frame = sheet.frame.select(name for name in headings if not sheet.frame[name].has_nulls())
     frame = frame.drop(column.name for column in frame if _is_amount(column))
-    frame = pl.DataFrame(map(folded, frame))  # a level is still one if some row spells it another way
+    frame = pl.DataFrame(map(folded, frame))  # so that one row's odd spelling does not hide a level
     sizes = {name: frame[name].n_unique() for name in frame.columns}
     unique = [name for name in sizes if sizes[name] == len(frame)]
     unique.sort(key=lambda name: (name not in likely, "name" in name.casefold(), _is_like_amounts(frame[name])))
     if not unique or frame.is_empty():
-        for column in sheet.frame:  # a blank in a column of codes is the plainer cause
+        for column in sheet.frame:  # report a blank in a column of codes first, as the likelier cause
             if 2 * column.null_count() < len(column) and column.drop_nulls().is_unique().all():
                 sheet.filled(column.name)
-        raise InputError(f"{sheet.name} needs a column with a different code in every row. Or name its --levels.")
+        raise InputError(f"{sheet.name} needs a column with a different code in every row. Or name its `levels=`.")
     levels, names = [unique[0]], {}
     for name in sorted(sizes.keys() - set(levels), key=lambda name: (-sizes[name], headings.index(name))):
         below = levels[-1]
@@ -129,21 +126,21 @@ def guess_levels(source: TableSource, likely: list[str]) -> tuple[list[str], dic
 
 
 def _refuse_totals(sheet: Sheet) -> None:
-    """A row of totals has blanks, which would hide the levels. Other totals are found once the levels are known."""
+    """Refuse a total row with blanks, which would hide the levels. Other totals are found once levels are known."""
     labels = [column.name for column in sheet.frame if _has_letters(column) and not re.search(AMOUNT, column.name)]
     if gapped := [name for name in sheet.frame.columns if 0 < 2 * sheet.frame[name].null_count() < len(sheet.lines)]:
         refuse_totals(sheet, "an area", gapped, [name for name in labels[:1] if name not in gapped])
 
 
 def _is_amount(column: pl.Series) -> bool:
-    """Small counts repeat, so they would pass for a level. A count of the records would then be published."""
+    """Detect a column of amounts. Small counts repeat, so they could pass for a level and then be published."""
     if counts_records(column.name):  # It may have a word such as "suppressed" in place of some numbers.
         return bool(column.str.contains(r"^[\d.,]+$").any())
     return bool(re.search(AMOUNT, column.name) or counts_occupants(column.name)) and not _has_letters(column)
 
 
 def _is_like_amounts(column: pl.Series) -> bool:
-    """Codes in digits are mostly of one length, or else they number the rows."""
+    """Tell amounts from numeric codes, which mostly have one length or else number the rows."""
     numbers = column.cast(pl.Float64, strict=False)
     return not numbers.has_nulls() and column.str.len_chars().n_unique() > 1 and (numbers > 2 * len(column)).any()
 

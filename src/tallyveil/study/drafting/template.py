@@ -1,4 +1,4 @@
-"""Writing new studies."""
+"""Write the text of a new study file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ def draft_from_template(name: str, content: Mapping[str, Any]) -> str:
 
 
 def _inline(value: Any) -> str:
-    """A TOML value on one line, which tomli_w gives only for text and numbers."""
+    """Format a TOML value on one line. tomli_w does that only for text and numbers."""
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
     if isinstance(value, dict):
@@ -31,6 +31,6 @@ def _key(name: str) -> str:
 
 
 def write_draft(path: Path, settings: Mapping[str, Any], *notes: str) -> None:
-    """The notes become comments at the top."""
+    """Write the settings as a study file, with the notes as comments at the top."""
     comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
     path.write_text(comments + tomli_w.dumps({"format": STUDY_FORMAT, **settings}), encoding="utf-8")
