@@ -345,6 +345,14 @@ def test_export_refuses_what_it_cannot_write_and_overwrites_nothing(example, two
     with pytest.raises(tallyveil.InputError, match="need census blocks"):
         tallyveil.export(tallyveil.release(example, example.out), "mdf", tmp_path / "file")
     (tmp_path / "file").write_text("mine")
-    with pytest.raises(tallyveil.InputError, match="cannot be written"):
+    with pytest.raises(tallyveil.InputError, match="already exists"):
         tallyveil.export(two_states / "persons", "ppmf", tmp_path / "file")
     assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_export_says_why_it_cannot_take_a_release_in_memory_or_a_table(tmp_path):
+    trial = tallyveil.Study.example().simulate(estimator="topdown")
+    for given, cause in ((trial, "in memory.*`Study.release`"), (trial.counts, "must be a Release")):
+        with pytest.raises(tallyveil.InputError, match=cause):
+            tallyveil.export(given, "mdf", tmp_path / "file")
+    assert not (tmp_path / "file").exists()

@@ -1,1 +1,1 @@
-"""The US Census Bureau's file formats."""
+"""Read and write the US Census Bureau's file formats."""

@@ -1,4 +1,4 @@
-"""Blocks and the areas that they lie in, from the Bureau's geographic columns."""
+"""Derive blocks, and the areas that they lie in, from the Bureau's geographic columns."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -17,16 +17,15 @@ CODE_PARTS = {
     ("TRACT", "TABTRACTCE", "TABTRACT"): 6,
     ("BLOCK", "TABBLK"): 4,
 }
-BLOCK_LEVELS = ["750", "101", "100"]
-
-
+BLOCK_LEVELS = ["750", "101", "100"]  # the summary levels of blocks
+# The codes of the tribal areas that have their own branch of the Bureau's geographic spine.
 TRIBAL_BRANCH = r"^([0-35-7]|4[0-8]|49[0-8]|9[0-4])"  # 0001-4989, 5000-7999 and 9000-9499
-# Where the Bureau aimed at minor civil divisions, and not at places.
+# In these states the Bureau optimised its spine for minor civil divisions, not for places.
 DIVISION_STATES = ["09", "23", "25", "26", "27", "33", "34", "36", "42", "44", "50", "55"]
 
 
 def code_columns(headings: Collection[str], name: str) -> list[str]:
-    """The columns that give a block's code: its four parts, or the whole."""
+    """Find the columns that give a block's code, either in four parts or whole."""
     parts = [next((column for column in names if column in headings), None) for names in CODE_PARTS]
     if all(parts):
         return list(filter(None, parts))
@@ -40,7 +39,7 @@ def overlay_columns(headings: Collection[str]) -> list[str]:
 
 
 def area_code(columns: list[str]) -> pl.Expr:
-    """Parts have known widths, so zeros that a spreadsheet dropped can be put back. A tract has no block part."""
+    """Assemble an area's code, restoring the zeros that a spreadsheet dropped from its parts. A tract has no block."""
     if len(columns) == 1:
         return padded(columns[0], 0).str.replace(r"^\d+US", "")
     parts = (padded(column, width) for column, width in zip(columns, CODE_PARTS.values(), strict=True))
@@ -48,7 +47,7 @@ def area_code(columns: list[str]) -> pl.Expr:
 
 
 def with_block(sheet: Sheet, columns: list[str]) -> Sheet:
-    """The rows for blocks, each with its code in `block`."""
+    """Keep the rows that are blocks, and put each one's code in the column `block`."""
     if "SUMLEV" in sheet.frame.columns:
         sheet = sheet.filter(pl.col("SUMLEV").is_in(BLOCK_LEVELS))
     sheet = sheet.with_columns([area_code(columns).alias("block")])
@@ -57,7 +56,7 @@ def with_block(sheet: Sheet, columns: list[str]) -> Sheet:
 
 
 def areas_of(frame: pl.DataFrame, assigned: Mapping[str, pl.Series]) -> pl.DataFrame:
-    """`block`, the overlays that the presets need, and any others that the columns or the assignments give."""
+    """Make the list of areas: `block`, the overlays that the presets need, and any others that the source gives."""
     overlays = {
         name: pl.coalesce(
             *(overlay.unique_code(column) for column in overlay.columns if column in frame),
@@ -75,7 +74,7 @@ def areas_of(frame: pl.DataFrame, assigned: Mapping[str, pl.Series]) -> pl.DataF
 
 
 def plain_areas(file: str, overlays: list[str]) -> dict[str, Any]:
-    """The sections of a study whose levels are the ordinary ones, read from each block's code."""
+    """Return the study sections for the standard census levels, which are derived from each block's code."""
     derived = preset_settings("ddp2010-persons")[0].as_written()["derived"]
     del derived["tract_group"]
     return {"areas": {"file": file, "levels": [*derived, "block"], "overlays": overlays}, "derived": derived}

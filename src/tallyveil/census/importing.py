@@ -1,12 +1,9 @@
-"""The Census Bureau's files as a study or a release.
+"""Import the Census Bureau's files. Its published tables become the records of a study."""
 
-Studies whose records are made from the Bureau's published tables.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, overload
 
 import numpy as np
 import polars as pl
@@ -17,7 +14,7 @@ from tallyveil.census.geography import areas_of, plain_areas
 from tallyveil.census.nmf_import import import_nmf
 from tallyveil.census.pl94 import read_pl94
 from tallyveil.census.ppmf import import_ppmf
-from tallyveil.census.sf1 import Summary
+from tallyveil.census.sf1 import SummaryFile
 from tallyveil.census.sf1_cells import AGE_BANDS, RACE7, SEXES, sf1_schema
 from tallyveil.errors import InputError
 from tallyveil.files.layout import AREAS, LAYOUT, STUDY, TABLES
@@ -46,14 +43,99 @@ FROM_SF1 = (
 )
 KINDS = ["pl94", "sf1", "ppmf", "nmf"]
 
+type File = str | PathLike[str]
 
-def import_pl94(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]) -> dict[str, Any]:
+
+class Imported(TypedDict):
+    blocks: int
+    notes: list[str]
+    unassigned: list[dict[str, Any]]  # an entry for each overlay that leaves some blocks out
+
+
+class ImportedRelease(Imported):
+    release: str
+    records: int
+
+
+class ImportedStudies(Imported):
+    studies: dict[str, str]  # each study's path, by name
+    people: NotRequired[int]
+    cells: NotRequired[int]  # sf1 only
+    group_quarters: NotRequired[int]  # this and the rest are pl94 only
+    housing_units: NotRequired[int]
+    occupied: NotRequired[int]
+
+
+@overload
+def import_census(
+    kind: Literal["ppmf"], source: File, out: File, *, assign: Sequence[File] = (), areas: TableSource | None = None
+) -> ImportedRelease: ...
+@overload
+def import_census(
+    kind: Literal["pl94", "sf1", "nmf"],
+    source: File,
+    out: File,
+    *,
+    assign: Sequence[File] = (),
+    state_totals: TableSource | None = None,
+) -> ImportedStudies: ...
+@overload
+def import_census(
+    kind: str,
+    source: File,
+    out: File,
+    *,
+    assign: Sequence[File] = (),
+    areas: TableSource | None = None,
+    state_totals: TableSource | None = None,
+) -> Mapping[str, Any]: ...
+def import_census(
+    kind: str,
+    source: File,
+    out: File,
+    *,
+    assign: Sequence[File] = (),
+    areas: TableSource | None = None,
+    state_totals: TableSource | None = None,
+) -> Mapping[str, Any]:
+    """Import the US Census Bureau's files as studies, or a privacy-protected microdata file as a release.
+
+    Args:
+        kind: "pl94" or "sf1" for summary files, "nmf" for noisy measurements, or "ppmf" for microdata.
+        source: The Bureau's file or folder.
+        out: A new or empty folder.
+        assign: Block assignment files, each of which becomes an overlay.
+        areas: For a ppmf, a table of every `block`, including the empty ones.
+        state_totals: For an nmf of persons, each `state`'s published `population`, to hold as an invariant.
+
+    Raises:
+        InputError: The files are missing, damaged or inconsistent, or an option does not suit the kind.
+
+    Examples:
+        >>> pl.DataFrame({"GEOID": "440010301001000", "CENRACE": [1, 2, 2]}).write_csv("ppmf.csv")
+        >>> tv.import_census("ppmf", "ppmf.csv", "out")["records"]
+        3
+    """
+    require_among(kind, KINDS, "a kind of file")
+    if areas is not None and kind != "ppmf":
+        raise InputError("Only a ppmf needs a list of areas. The other files list their own.")
+    if state_totals is not None and kind != "nmf":
+        raise InputError("Only an nmf takes the states' totals. The other files hold their own counts.")
+    if not Path(source).exists():
+        raise InputError(f"{source}: there is no such file or folder.")
+    with new_folder(out) as folder:
+        if kind == "ppmf":
+            return import_ppmf(Path(source), folder, assign, areas)
+        if kind == "nmf":
+            return import_nmf(Path(source), folder, assign, state_totals)
+        return {"pl94": import_pl94, "sf1": import_sf1}[kind](Path(source), folder, assign)
+
+
+def import_pl94(source: Path, folder: Path, assign: Sequence[File]) -> dict[str, Any]:
     states = list(read_pl94(source))
     geography = pl.concat([state.geography for state in states], how="diagonal")
-    persons, units = (
-        vstack([state.persons for state in states], format="csr"),
-        np.vstack([state.units for state in states]),
-    )
+    persons = vstack([state.persons for state in states], format="csr")
+    units = np.vstack([state.units for state in states])
     assigned = read_assignments(assign, geography["block"])
     areas = areas_of(geography, assigned)
     residents = np.vstack([state.residents for state in states])
@@ -75,8 +157,8 @@ def import_pl94(source: Path, folder: Path, assign: Sequence[str | PathLike[str]
     return with_unassigned(result, given, row_sums(persons), "people")
 
 
-def import_sf1(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]) -> dict[str, Any]:
-    summary = Summary(source)
+def import_sf1(source: Path, folder: Path, assign: Sequence[File]) -> dict[str, Any]:
+    summary = SummaryFile(source)
     assigned, redistricting = read_assignments(assign, summary.blocks), summary.redistricting()
     areas, geography = areas_of(summary.blocks.to_frame(), assigned), plain_areas(AREAS, list(assigned))
     public = _public_columns(np.ones(len(areas), np.int64), redistricting[1]) if redistricting else {}
@@ -100,9 +182,8 @@ def import_sf1(source: Path, folder: Path, assign: Sequence[str | PathLike[str]]
             "roles": {"ordered": "age", "sex": "sex", "group": "race"},
         }
         write_draft(folder / STUDY, settings, PUBLISHED, "Each age is the start of a band. The budget is an example.")
-        load_study(folder).schema.frame(summary.blocks, csr_array(counts.reshape(len(counts), -1))).write_parquet(
-            folder / RECORDS
-        )
+        records = load_study(folder).schema.frame(summary.blocks, csr_array(counts.reshape(len(counts), -1)))
+        records.write_parquet(folder / RECORDS)
     if redistricting:
         studies["pl94-persons"] = folder / "pl94-persons.toml"
         _write(studies["pl94-persons"], "pl94-persons", areas, redistricting[0], source.name, FROM_SF1, BY_TYPE)
@@ -118,10 +199,8 @@ def _public_columns(homes: Ints, residents: Ints) -> dict[str, pl.Series]:
 
 def _write(path: Path, preset: str, areas: pl.DataFrame, counts: Histograms, source: str, *notes: str) -> None:
     settings, schema = preset_settings(preset)
-    file, name = (
-        RECORDS if path.name == STUDY else f"{preset}.parquet",
-        f"{settings.privacy.units.capitalize()} in {source}",
-    )
+    file = RECORDS if path.name == STUDY else f"{preset}.parquet"
+    name = f"{settings.privacy.units.capitalize()} in {source}"
     schema.frame(areas["block"], counts).write_parquet(path.parent / file)
     study = {
         "extends": preset,
@@ -130,32 +209,3 @@ def _write(path: Path, preset: str, areas: pl.DataFrame, counts: Histograms, sou
         "records": {"file": file, "count": "count", "dataset": name},
     }
     write_draft(path, study, PUBLISHED, *notes)
-
-
-def import_census(
-    kind: str,
-    source: str | PathLike[str],
-    out: str | PathLike[str],
-    *,
-    assign: Sequence[str | PathLike[str]] = (),
-    areas: TableSource | None = None,
-    state_totals: TableSource | None = None,
-) -> dict[str, Any]:
-    """Read `pl94`, `sf1` or `nmf` files as a study, or a `ppmf` as a release, into the new folder `out`.
-
-    `assign` lists block assignment files, which become overlays. `areas` lists the blocks of a `ppmf`, empty ones too.
-    `state_totals` gives each `state`'s published `population`, which a study of an `nmf` of persons then holds exact.
-    """
-    require_among(kind, KINDS, "a kind of file")
-    if areas is not None and kind != "ppmf":
-        raise InputError("Only a ppmf needs a list of areas. The other files list their own.")
-    if state_totals is not None and kind != "nmf":
-        raise InputError("Only an nmf takes the states' totals. The other files hold their own counts.")
-    if not Path(source).exists():
-        raise InputError(f"{source}: there is no such file or folder.")
-    with new_folder(out) as folder:
-        if kind == "ppmf":
-            return import_ppmf(Path(source), folder, assign, areas)
-        if kind == "nmf":
-            return import_nmf(Path(source), folder, assign, state_totals)
-        return {"pl94": import_pl94, "sf1": import_sf1}[kind](Path(source), folder, assign)

@@ -1,6 +1,6 @@
-"""The columns of the Microdata Detail File and of the Privacy-Protected Microdata File.
+"""The columns of the Microdata Detail File (MDF) and of the Privacy-Protected Microdata File (PPMF).
 
-Both directions work on the *position* of each attribute's value in its preset.
+Both reading and writing work on the *position* of each attribute's value in its preset.
 """
 
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import preset_settings
 
 HOUSEHOLD_RELATIONS = 18
-ALONE, MARRIED_TYPES, NO_RELATIVES = 18, 8, 4  # in hhtype, and its last five-way split
+ALONE, MARRIED_TYPES, NO_RELATIVES = 18, 8, 4  # the first two are positions in hhtype; the last is a value of `kin`
 GQ_CODES = [int(str(label).split()[1]) for label in preset_settings("dhc-persons")[0].attributes["relgq"][18:]]
 GQ_CODES_OF_2010 = [702, 704, 706, 903, 904]
 
@@ -63,7 +63,7 @@ def _pl94_units() -> dict[str, pl.Expr]:
 
 
 def _ddp_households() -> dict[str, pl.Expr]:
-    """A row of size 0 is a vacant home."""
+    """Encode the households of the 2010 demonstration data. A row of size 0 is a vacant home."""
     kind, size, woman, elderly = map(pl.col, ("hhtype", "size", "hhsex", "elderly"))
     married, cohabiting, alone = kind < MARRIED_TYPES, kind.is_between(MARRIED_TYPES, ALONE - 1), kind == ALONE
     kin = _where(married, kind % 4, _where(alone, NO_RELATIVES, _where(cohabiting, kind - 8, kind - 19) % 5))
@@ -104,7 +104,7 @@ LAYOUTS: dict[str, Callable[[], dict[str, pl.Expr]]] = {
 
 
 class AttributeSource(NamedTuple):
-    """How to find one attribute."""
+    """The columns from which one attribute is read, and the function that decodes them."""
 
     attribute: str
     preset: str
@@ -113,10 +113,8 @@ class AttributeSource(NamedTuple):
 
 
 def _counted(attribute: str, preset: str, column: str, first: int = 1) -> AttributeSource:
-    values = len(preset_settings(preset)[0].attributes[attribute])
-    return AttributeSource(
-        attribute, preset, [column], lambda sheet: sheet.values(column, range(first, first + values))
-    )
+    codes = range(first, first + len(preset_settings(preset)[0].attributes[attribute]))
+    return AttributeSource(attribute, preset, [column], lambda sheet: sheet.values(column, codes))
 
 
 def _read_hhgq(sheet: Sheet) -> Ints:
@@ -127,7 +125,7 @@ def _read_hhgq(sheet: Sheet) -> Ints:
 def _read_relgq(sheet: Sheet) -> Ints:
     gq = np.minimum(sheet.values("GQTYPE", [0, *GQ_CODES, *GQ_CODES_OF_2010]), len(GQ_CODES))
     relation, alone = sheet.values("RELSHIP", range(20, 39)) + 1, sheet.values("LIVE_ALONE", range(3)) == 1
-    sheet.refuse((gq > 0) != (relation >= HOUSEHOLD_RELATIONS), lambda _: "RELSHIP and GQTYPE disagree.")
+    sheet.refuse((gq > 0) != (relation >= HOUSEHOLD_RELATIONS), "RELSHIP and GQTYPE disagree.")
     return np.where(gq > 0, HOUSEHOLD_RELATIONS - 1 + gq, relation - (alone & (relation == 1)))
 
 
@@ -139,7 +137,7 @@ def _read_hhtype(sheet: Sheet) -> Ints:
 
 
 def _elderly(columns: list[str]) -> AttributeSource:
-    """The columns say whether someone is 60, 65 and 75 or over."""
+    """Decode `elderly` from three columns, which say whether someone is at least 60, 65 and 75."""
 
     def positions(sheet: Sheet) -> Ints:
         return np.asarray(np.max([band * sheet.values(name, [0, 1]) for band, name in enumerate(columns, 1)], axis=0))
@@ -147,8 +145,8 @@ def _elderly(columns: list[str]) -> AttributeSource:
     return AttributeSource("elderly", "ddp2010-households", columns, positions)
 
 
-def readings(headings: Collection[str], has_relationships: bool) -> list[AttributeSource]:
-    """The attributes that a file with these columns shows, in the order of their preset."""
+def attribute_sources(headings: Collection[str], has_relationships: bool) -> list[AttributeSource]:
+    """List the attributes that a file with these headings provides, in the order of their preset."""
     persons, homes = "ddp2010-persons", "ddp2010-households"
     status = "HHSTATUS" if "HHSTATUS" in headings else "HH_STATUS"
     occupancy, residence = [], [_counted("hhgq", persons, "GQTYPE_PL", 0)]
@@ -177,5 +175,5 @@ def readings(headings: Collection[str], has_relationships: bool) -> list[Attribu
         [_counted("cenrace", persons, "CENRACE")],
         [AttributeSource("citizen", persons, ["CITIZEN"], lambda sheet: sheet.values("CITIZEN", [2, 1]))],
     ]
-    usable = ([reading for reading in choice if set(reading.columns) <= set(headings)] for choice in choices)
+    usable = ([each for each in choice if set(each.columns) <= set(headings)] for choice in choices)
     return [choice[0] for choice in usable if choice]

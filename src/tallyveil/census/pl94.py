@@ -1,4 +1,4 @@
-"""The redistricting (P.L. 94-171) summary file, in the layouts of 2010 and 2020."""
+"""Read the redistricting (P.L. 94-171) summary file, in the layouts of 2010 and 2020."""
 
 import re
 import zipfile
@@ -22,7 +22,7 @@ SEGMENTS = {"1": ["P001", "P002"], "2": ["P003", "P004", "H001"], "3": ["P005"]}
 BEFORE_THE_CELLS = ["FILEID", "STUSAB", "CHARITER", "CIFSN", "LOGRECNO"]
 FILE_NAME = re.compile(r"([a-z]{2})(?:geo|0000([123]))\d{4}.*\.pl$", re.IGNORECASE)
 
-# In the geographic header, from 1: each field's position in 2020, and its first character and width in 2010.
+# The geographic header's fields, counted from 1: the position in 2020, then the first character and width in 2010.
 FIELDS = {
     "SUMLEV": (3, 9, 3),
     "LOGRECNO": (8, 19, 7),
@@ -56,7 +56,7 @@ def cell_names(*tables: str) -> list[str]:
 
 
 def read_pl94(source: Path) -> Iterator[Redistricting]:
-    """One for each state in a zip, in a folder of files or of zips, or for a flat table."""
+    """Yield the counts of each state in a zip or in a folder of files or zips. A flat table yields one result."""
     if not source.is_dir() and source.suffix.lower() != ".zip":
         yield _counted(*_flat(source))
         return
@@ -71,14 +71,17 @@ def read_pl94(source: Path) -> Iterator[Redistricting]:
 
 def _flat(path: Path) -> tuple[pl.DataFrame, dict[str, Ints]]:
     headings = read_headings(path, cell_names("H001"), "redistricting tables")
-    codes, tables = geography.code_columns(headings, path.name), list(TABLES)[: 5 + ("P0050001" in headings)]
+    codes, tables = (
+        geography.code_columns(headings, path.name),
+        [name for name in TABLES if name != "P005" or "P0050001" in headings],
+    )
     others = [*geography.overlay_columns(headings), *({"SUMLEV"} & set(headings))]
     sheet = geography.with_block(read_table(path, [*codes, *others, *cell_names(*tables)], "tables"), codes)
     return _blocks(sheet).drop(cell_names(*tables)), _tables(sheet, tables)
 
 
 def _files(source: Path) -> dict[str, dict[str, Path | zipfile.Path]]:
-    """By state and segment, with "geo" for the header."""
+    """Index the files by state and then by segment, with "geo" for the geographic header."""
     found: list[Path | zipfile.Path] = [path for path in sorted(source.rglob("*")) if FILE_NAME.match(path.name)]
     for archive in [source] if not source.is_dir() else [] if found else sorted(source.glob("*.zip")):
         try:
@@ -100,20 +103,15 @@ def _joined(state: str, files: dict[str, Path | zipfile.Path]) -> tuple[pl.DataF
         raise InputError(f"The geographic header, {state}geo….pl, is missing.")
     lines = _lines(files["geo"])
     is_2020 = bool(lines.frame["line"].head(1).str.contains("|", literal=True).any())
-    fields = (
-        (
-            pl.col("line").str.split("|").list.get(at - 1, null_on_oob=True)
-            if is_2020
-            else pl.col("line").str.slice(first - 1, width)
-        )
-        .str.strip_chars()
-        .replace("", None)
-        .alias(name)
-        for name, (at, first, width) in FIELDS.items()
-    )
-    header = geography.with_block(lines.with_columns(fields), ["STATE", "COUNTY", "TRACT", "BLOCK"])
+    line = pl.col("line").str
+    if is_2020:
+        fields = {name: line.split("|").list.get(at - 1, null_on_oob=True) for name, (at, _, _) in FIELDS.items()}
+    else:
+        fields = {name: line.slice(first - 1, width) for name, (_, first, width) in FIELDS.items()}
+    lines = lines.with_columns(field.str.strip_chars().replace("", None).alias(name) for name, field in fields.items())
+    header = geography.with_block(lines, ["STATE", "COUNTY", "TRACT", "BLOCK"])
     tables: dict[str, Ints] = {}
-    for number, names in list(SEGMENTS.items())[: 2 + is_2020]:
+    for number, names in list(SEGMENTS.items())[: 3 if is_2020 else 2]:
         if number not in files:
             raise InputError(f"Segment {number}, {state}0000{number}….pl, is missing.")
         segment = _segment(_lines(files[number]), BEFORE_THE_CELLS + cell_names(*names), "|" if is_2020 else ",")
@@ -126,7 +124,7 @@ def _rows_of(header: Sheet, segment: Sheet) -> Ints:
     segment.unique("LOGRECNO")
     wanted, numbers = (pl.Series(sheet.whole_numbers("LOGRECNO")) for sheet in (header, segment))
     rows = wanted.replace_strict(numbers, np.arange(len(numbers)), default=-1, return_dtype=pl.Int64).to_numpy()
-    header.refuse(rows < 0, lambda _: f"this block is not in {segment.name}. Is that file cut short?")
+    header.refuse(rows < 0, f"this block is not in {segment.name}. Is that file cut short?")
     return rows
 
 
@@ -143,9 +141,7 @@ def _lines(path: Path | zipfile.Path) -> Sheet:
 
 def _segment(sheet: Sheet, columns: list[str], separator: str) -> Sheet:
     widths = sheet.frame["line"].str.count_matches(separator, literal=True) + 1
-    sheet.refuse(
-        (widths != len(columns)).to_numpy(), lambda row: f"there are {widths[row]} fields, not {len(columns)}."
-    )
+    sheet.refuse(widths != len(columns), lambda row: f"there are {widths[row]} fields, not {len(columns)}.")
     fields = sheet.frame["line"].str.split_exact(separator, len(columns) - 1).struct.rename_fields(columns)
     return sheet.with_columns(fields.struct.unnest())
 
@@ -169,9 +165,8 @@ def _counted(frame: pl.DataFrame, tables: dict[str, Ints]) -> Redistricting:
     residents = np.zeros((len(blocks), TYPES), np.int64)
     if "P005" in tables:
         residents = tables["P005"][:, TYPE_CELLS]
-        wrong = (residents.sum(axis=1) != tables["P005"][:, 0]) | (
-            (homes == 0) & (residents.sum(axis=1) < everyone.sum(axis=1))
-        )
+        in_quarters = residents.sum(axis=1)
+        wrong = (in_quarters != tables["P005"][:, 0]) | ((homes == 0) & (in_quarters < everyone.sum(axis=1)))
         require_consistent(blocks, wrong, "P1, P5 and H1")
     else:
         residents[:, -1] = everyone.sum(axis=1) * (occupied == 0)

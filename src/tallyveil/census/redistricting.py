@@ -1,4 +1,4 @@
-"""Persons in the cells of pl94-persons, from published tables that each show only some of their attributes."""
+"""Build histograms for the pl94-persons preset from published tables that each show only some of its attributes."""
 
 from math import comb
 
@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from tallyveil.arrays import Bools, Histograms, Ints, histograms
 from tallyveil.errors import InputError
 
-# Where the 63 races stand among the cells of P1, from 0. A subtotal precedes each number of races.
+# The zero-based positions of the 63 races among the cells of P1. A subtotal precedes each number of races.
 RACE_CELLS = np.arange(63) + np.repeat([2, 4, 5, 6, 7, 8], [comb(6, size) for size in range(1, 7)])
 TYPE_CELLS = [2, 3, 4, 5, 7, 8, 9]  # the seven major types of group quarters, in P5
 JUVENILE, NURSING, TYPES, ORIGINS = 1, 2, 7, 2 * 63
@@ -24,7 +24,7 @@ def require_consistent(blocks: pl.Series, wrong: Bools, tables: str) -> None:
 
 
 def by_origin(blocks: pl.Series, race: Ints, origin: Ints, tables: str) -> Ints:
-    """As [block, hispanic * cenrace], from tables laid out as P1 and P2."""
+    """Combine tables that are laid out like P1 and P2 into counts as [block, hispanic * cenrace]."""
     everyone, not_hispanic = race[:, RACE_CELLS], origin[:, RACE_CELLS + 2]
     counts = np.hstack([not_hispanic, everyone - not_hispanic])
     agree = (counts.sum(axis=1) == race[:, 0]) & (counts[:, 63:].sum(axis=1) == origin[:, 1])

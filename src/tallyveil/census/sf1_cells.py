@@ -1,4 +1,4 @@
-"""What each cell of the person tables of the 2010 Summary File 1 counts."""
+"""The meaning of each cell in the person tables of the 2010 Summary File 1."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -15,7 +15,7 @@ RACE7 = ["white", "black", "aian", "asian", "nhpi", "other", "two or more"]
 
 
 def sf1_schema() -> dict[str, Any]:
-    """The attributes and recodes, as a study file has them."""
+    """Return the attributes and recodes as sections of a study file."""
     preset = preset_settings("pl94-persons")[0].as_written()
     races = preset["attributes"]["cenrace"]
 
@@ -44,7 +44,7 @@ def sf1_schema() -> dict[str, Any]:
 
 @cache
 def sf1_cells() -> dict[str, Cell]:
-    """By name, such as P012A003. Tallies of races are left out, since they do not count people."""
+    """Map each cell's name, such as P012A003, to its values. Race tallies are left out, as they do not count people."""
     attributes = preset_settings("pl94-persons")[0].attributes
     race = _race(attributes["cenrace"])
     origin: list[Cell] = [{}, {"hispanic": "yes"}, *_within({"hispanic": "no"}, race)]
