@@ -8,20 +8,17 @@ from dataclasses import replace
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+lazy import pandas  # optional, and loaded only by `to_pandas`
 
 from tallyveil.errors import InputError
 from tallyveil.files.excel import read_grids
 from tallyveil.files.header import Header, Likely, continues, find_header
 from tallyveil.files.sheet import Sheet
 from tallyveil.files.text import read_pieces
-
-if TYPE_CHECKING:
-    import pandas
 
 type TableSource = str | PathLike[str] | pl.DataFrame | pl.LazyFrame | pandas.DataFrame
 
@@ -101,7 +98,6 @@ def to_pandas(frame: pl.DataFrame) -> pandas.DataFrame:
         >>> tv.to_pandas(tv.Study.example().simulate().table("sex")).shape
         (2, 3)
     """
-    import pandas
 
     def converted(column: pl.Series) -> pandas.Series:
         if column.has_nulls() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
