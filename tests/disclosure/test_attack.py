@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 import tallyveil
 from tallyveil import InputError
 from tallyveil.disclosure.attacks import reconstruct
-from tallyveil.disclosure.attacks.adversary import Key, People, match
+from tallyveil.disclosure.attacks.adversary import MatchKey, People, match
 from tallyveil.disclosure.tables.selection import choose_tables
 from tallyveil.study.public import load_study, preset_settings
 
@@ -86,7 +86,7 @@ def test_matching_makes_as_many_pairs_as_there_can_be(tolerance):
     )
     agree = (left.leaves[:, None] == right.leaves) & (sex[:, None] == other_sex) & (group[:, None] == other_group)
     agree &= abs(age[:, None] - other_age) <= tolerance
-    partner = match(left, right, [Key(schema, schema.attributes, schema.variable("age"), tolerance)], rng)
+    partner = match(left, right, [MatchKey(schema, schema.attributes, schema.variable("age"), tolerance)], rng)
     linked = np.flatnonzero(partner >= 0)
     assert agree[linked, partner[linked]].all()
     assert len(set(partner[linked])) == len(linked) == (maximum_bipartite_matching(csr_array(agree)) >= 0).sum()
@@ -149,6 +149,32 @@ def test_a_release_is_attacked_and_not_the_truth(example, tmp_path):
     assert result.figures["agreement"][0]["exact"] < 100
     with pytest.raises(InputError, match="holds a release's public files"):
         tallyveil.attack(example.folder, released.folder / "attack")
+
+
+def test_a_release_in_memory_is_attacked_and_evaluated_as_it_is_on_disk(tmp_path):
+    study = tallyveil.Study.example().with_budget(tallyveil.Budget(rho=0.02))
+    releases = {
+        "memory": study.simulate(1, "topdown"),
+        "disk": study.release(tmp_path / "r", seed=1, estimator="topdown"),
+    }
+    attacks = [tallyveil.attack(study, tmp_path / name, release=each) for name, each in releases.items()]
+    assert attacks[0].reconstruction.sort(pl.all()).equals(releases["memory"].counts.sort(pl.all()))
+    assert attacks[0].figures["linkage"] == attacks[1].figures["linkage"]
+    in_memory, on_disk = (tallyveil.evaluate(study, each, out=tmp_path / "report") for each in releases.values())
+    assert in_memory.metrics.equals(on_disk.metrics)
+
+
+def test_a_release_in_memory_of_other_areas_is_refused(tmp_path):
+    with pytest.raises(InputError, match="The release is by ward, and the study by block"):
+        attack(tmp_path, nine_and_one(), release=tallyveil.Study.example().simulate(estimator="topdown"))
+
+
+def test_results_show_their_notice_in_a_notebook(tmp_path):
+    study = tallyveil.Study.example()
+    protected = tallyveil.protect(study, tmp_path / "round", method="round", tables="sex", seed=1)
+    results = [tallyveil.attack(study, tmp_path / "out", release=protected), tallyveil.audit(protected, study=study)]
+    assert all("Do not publish" in result._repr_html_() for result in results)
+    assert protected.figures["notice"] in protected._repr_html_()
 
 
 def test_noisy_tables_get_a_fit_that_is_nearer_the_truth_than_they_are(tmp_path):

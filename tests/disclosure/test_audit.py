@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 import tallyveil
 from tallyveil import InputError
 from tallyveil.disclosure.solving import distances, ranges
+from tallyveil.study.public import load_study
 
 SEVEN = Path(tallyveil.__file__).parent / "web" / "learn" / "seven-people"
 AREAS = pl.DataFrame({"ward": ["W", "W", "V"], "block": ["1", "2", "3"], "zone": ["Z", None, "Z"]})
@@ -318,7 +319,7 @@ def test_real_sf1_tables_are_reproduced(reference_data, tmp_path, name, people):
     records = tallyveil.audit(tmp_path / "sf1", solutions=0).reconstruction
     assert records["count"].sum() == people
     # Counted again by joins, with none of the engine's code.
-    schema = tallyveil.study.study.load_study(tmp_path / "sf1" / "tables.toml").schema
+    schema = load_study(tmp_path / "sf1" / "tables.toml").schema
     for recode in schema.recodes:
         of = schema.attributes[recode.axis]
         records = records.with_columns(

@@ -1,11 +1,9 @@
-"""The report of an audit.
-
-What an audit found, in figures and in words.
-"""
+"""The findings of an audit, as figures, sentences and a page."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import polars as pl
@@ -18,64 +16,81 @@ from tallyveil.disclosure.attacks.attack_page import (
     variability_exhibit,
     variability_in_words,
 )
-from tallyveil.disclosure.attacks.contradictions import contradictions
 from tallyveil.disclosure.attacks.proofs import (
     CONTRADICTED,
     EXPOSED,
     UNKNOWN,
     VARIES,
-    all_solutions,
-    cell_ranges,
-    certain_records,
-    narrowed,
     without_totals,
 )
-from tallyveil.disclosure.attacks.reconstruct import Reconstruction, reconstruct
-from tallyveil.disclosure.attacks.variability import in_figures, variability
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.attacks.reconstruct import Reconstruction
+from tallyveil.disclosure.attacks.variability import in_figures
 from tallyveil.disclosure.tables.classes import detail_of
-from tallyveil.disclosure.tables.published import Published
 from tallyveil.report.pages import Exhibit, report_page, table_exhibit
 
-DRAWS, MOST_SHOWN = 3, 100
+MOST_SHOWN = 100
 SOURCE = "published_in"
 FIGURES = ("figure", "shown", "low", "high", "finding", "sharp", "count")  # the columns that come after the labels
 NO_TOTAL = (
     "No total was found that bears on {count:,} of the hidden cells. If the table has one, name its label with "
-    "--total. If a total is published elsewhere, audit both tables together."
+    "--total (total= in Python). If a total is published elsewhere, audit both tables together."
 )
 MISREAD = (
     "If a label is a subtotal, name it with --total. If a total is really a category, name it with --not-total. If the "
-    "counts were rounded, give --within."
+    "counts were rounded, give --within. In Python these are total=, not_total= and within=."
 )
 NOTICE = "Confidential: worked out from published tables, but it may show what they were meant to hide. Do not publish."
 
 
+class AuditFigures(TypedDict):
+    report: str | None
+    summary: list[str]
+    contradictions: list[str]
+    doubts: list[str]
+    cells: int
+    cells_not_reproduced: int
+    in_doubt: int
+    exposed: int
+    varies: int
+    unknown: int
+    narrowest: list[dict[str, Any]]
+    reconstructed: int
+    certain_records: int
+    variability: dict[str, float]
+    solutions: int | None
+    all_solutions: bool | None
+    tables: list[dict[str, Any]]
+    without_tables: list[str]
+
+
+class HowRead(NamedTuple):
+    """How the tables were read."""
+
+    in_words: list[str]
+    tables: list[dict[str, Any]]
+    without_tables: list[str]  # the sheets in which no table was found
+
+
 @dataclass(frozen=True)
 class SetFindings:
-    """For tables that count the same records."""
+    """The findings for one set of tables that count the same records."""
 
     name: str
     found: Reconstruction
-    missed: int
     contradictions: list[str]
     cells: pl.DataFrame
     certain: pl.DataFrame
     variability: pl.DataFrame
-    solutions: tuple[list[Histograms], bool] | None  # some, and whether those are all
-    doubts: tuple[str, ...] = ()
-
-    @property
-    def published(self) -> Published:
-        return self.found.equations.published
+    solutions: tuple[list[Histograms], bool] | None  # some solutions, and whether those are all
+    doubts: tuple[str, ...] = ()  # reasons to think that the tables were misread
 
     def doubting(self, doubts: list[str]) -> SetFindings:
-        """A cell is said to vary only if a total bears on it, and if the tables were surely read as they are meant."""
-        doubts = [*doubts, MISREAD] if self.contradictions and self.published.study.tree.leaves == 1 else doubts
+        """Change "varies" to "unknown" for a cell that no total bears on, and for all if tables may be misread."""
+        doubts = [*doubts, MISREAD] if self.contradictions and self.found.published.study.tree.leaves == 1 else doubts
         varies = (self.cells["finding"] == VARIES).to_numpy()
         if not varies.any():
             return replace(self, doubts=tuple(doubts)) if self.contradictions else self
-        is_alone = varies & without_totals(self.published)
+        is_alone = varies & without_totals(self.found.published)
         is_unsure = pl.lit(pl.Series(varies if doubts else is_alone))
         cells = self.cells.with_columns(
             finding=pl.when(is_unsure).then(pl.lit(UNKNOWN)).otherwise("finding"), sharp=pl.col("sharp") & ~is_unsure
@@ -84,6 +99,7 @@ class SetFindings:
         return replace(self, cells=cells, doubts=(*doubts, *no_total))
 
     def listing(self) -> pl.DataFrame | None:
+        """List the solutions, with a row for each kind of record in each."""
         if self.solutions is None:
             return None
         solutions, equations = self.solutions[0], self.found.equations
@@ -109,52 +125,34 @@ class SetFindings:
         yield from self.doubts
         if self.doubts or self.found.contradictory.all():
             return
-        if self.published.cells:
+        if self.found.published.cells:
             yield from self._records_in_words()
         else:
             yield (
-                f"The tables have {len(self.published.statistics):,} sums, means or medians and no counts, so they "
-                "prove nothing about how many records there are."
+                f"The tables have {len(self.found.published.statistics):,} sums, means or medians and no counts, "
+                "so they prove nothing about how many records there are."
             )
 
     def _records_in_words(self) -> Iterator[str]:
-        yield fit_in_words(self.found, self.missed)
+        yield fit_in_words(self.found)
         yield f"{self.certain['count'].sum():,} records are proved to be in every solution."
-        if self.published.study.tree.leaves > 1 or not self.solutions:
-            yield variability_in_words(self.published, self.variability)
+        if self.found.published.study.tree.leaves > 1 or not self.solutions:
+            yield variability_in_words(self.found.published, self.variability)
         if self.solutions and (number := len(self.solutions[0])):
             sets = "1 set of records fits" if number == 1 else f"{number:,} sets of records fit"
-            is_finer = len(self.found.equations.classes) > len(detail_of(self.published))
+            is_finer = len(self.found.equations.classes) > len(detail_of(self.found.published))
             detail = ", in the finer detail of those for larger areas" if is_finer else ""
             yield f"{'Exactly' if self.solutions[1] else 'At least'} {sets} the tables{detail}."
-
-
-def examine(name: str, published: Published, solutions: int, seconds: float) -> SetFindings:
-    found = reconstruct(published, DRAWS, 0, seconds)
-    clashes = contradictions(found.equations, found.contradictory, seconds)
-    listing = all_solutions(found, solutions, seconds) if solutions else None
-    if listing and listing[1]:
-        found = narrowed(found, listing[0])
-    return SetFindings(
-        name,
-        found,
-        published.missed_by(found.records),
-        clashes,
-        cell_ranges(found.equations.published, found.contradictory, Clock(seconds)),
-        certain_records(found, seconds),
-        variability(found, seconds),
-        listing,
-    )
 
 
 @dataclass(frozen=True)
 class AuditFindings:
     parts: list[SetFindings]  # one for each group of tables that was audited apart
-    reading: list[str]  # how the tables were read, in words
+    reading: HowRead
     notes: list[str]
 
     def joined(self, frames: Iterable[pl.DataFrame | None]) -> pl.DataFrame:
-        """One frame from each part. If there are several parts, a first column says which each row is from."""
+        """Stack one frame from each part. If there are several parts, a first column names each row's part."""
         pairs = [(part, frame) for part, frame in zip(self.parts, frames, strict=True) if frame is not None]
         if len(self.parts) == 1:
             return pairs[0][1]
@@ -171,25 +169,30 @@ class AuditFindings:
             if len(self.parts) > 1:
                 yield f"{part.name}:"
             yield from part.in_short()
-        yield from self.reading
+        yield from self.reading.in_words
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, report: Path | None) -> AuditFigures:
         parts, cells = self.parts, self.cells
         solutions = parts[0].solutions if len(parts) == 1 else None
         return {
+            "report": str(report) if report else None,
             "summary": list(self.in_short()),
             "contradictions": [each for part in parts for each in part.contradictions],
             "doubts": list(dict.fromkeys(each for part in parts for each in part.doubts)),
-            "cells": sum(part.published.cells for part in parts),
-            "cells_not_reproduced": sum(part.missed for part in parts),
+            "cells": sum(part.found.published.cells for part in parts),
+            "cells_not_reproduced": sum(part.found.missed for part in parts),
             "in_doubt": len(cells),
-            **{status: count(cells, status) for status in (EXPOSED, VARIES, UNKNOWN)},
+            "exposed": count(cells, EXPOSED),
+            "varies": count(cells, VARIES),
+            "unknown": count(cells, UNKNOWN),
             "narrowest": worst_first(cells).to_dicts(),
             "reconstructed": sum(int(part.found.records.sum()) for part in parts),
             "certain_records": sum(int(part.certain["count"].sum()) for part in parts),
             "variability": in_figures(self.joined(part.variability for part in parts)),
-            "solutions": solutions and len(solutions[0]),
-            "all_solutions": solutions and solutions[1],
+            "solutions": len(solutions[0]) if solutions else None,
+            "all_solutions": solutions[1] if solutions else None,
+            "tables": self.reading.tables,
+            "without_tables": self.reading.without_tables,
         }
 
 
@@ -217,10 +220,12 @@ def audit_page(findings: AuditFindings) -> str:
     ]
     return report_page(
         "Audit",
-        parts[0].published.study.settings.title or "Published tables",
+        parts[0].found.published.study.settings.title or "Published tables",
         NOTICE,
-        tables_in_words(parts[0].published) if len(parts) == 1 else f"{len(parts)} sets of tables, audited apart.",
-        {**summary, "How the tables were read": findings.reading},
+        tables_in_words(parts[0].found.published)
+        if len(parts) == 1
+        else f"{len(parts)} sets of tables, audited apart.",
+        {**summary, "How the tables were read": findings.reading.in_words},
         sections,
         notes,
     )
@@ -229,7 +234,7 @@ def audit_page(findings: AuditFindings) -> str:
 def _ranges(part: SetFindings) -> list[Exhibit]:
     cells = worst_first(part.cells).drop("table")
     cells = cells.select(name for name in cells.columns if name in ("low", "high") or cells[name].is_not_null().any())
-    return _first(
+    return _exhibits(
         "The narrowest ranges",
         "A blank label stands for all values, and a blank high for no limit. A sharp range has solutions at both "
         f"ends. cells.csv has all {len(part.cells):,}.",
@@ -239,20 +244,22 @@ def _ranges(part: SetFindings) -> list[Exhibit]:
 
 
 def _certain(part: SetFindings) -> list[Exhibit]:
-    study = part.published.study
+    study = part.found.published.study
     certain = part.certain if study.tree.leaves > 1 else part.certain.drop(study.codes.name)
-    exhibits = _first(
+    exhibits = _exhibits(
         "Records in every solution",
         f"The rarest come first. certain.csv has all {len(certain):,} kinds.",
         certain.sort("count", maintain_order=True).head(MOST_SHOWN),
         certain.width - 1,
     )
-    return [*exhibits, variability_exhibit(part.published, part.variability)] if part.published.cells else exhibits
-
-
-def _first(title: str, caption: str, table: pl.DataFrame, labels: int) -> list[Exhibit]:
     return (
-        [table_exhibit(title, caption, table, {name: name for name in table.columns}, labels, exactly=True)]
-        if len(table)
-        else []
+        [*exhibits, variability_exhibit(part.found.published, part.variability)]
+        if part.found.published.cells
+        else exhibits
     )
+
+
+def _exhibits(title: str, caption: str, table: pl.DataFrame, labels: int) -> list[Exhibit]:
+    """Show the table with its figures unrounded, unless it is empty."""
+    headings = {name: name for name in table.columns}
+    return [table_exhibit(title, caption, table, headings, labels, exactly=True)] if len(table) else []

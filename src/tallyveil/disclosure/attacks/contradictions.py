@@ -1,4 +1,4 @@
-"""Tables that no records could give, explained by the figures that clash."""
+"""Explaining tables that no records could produce, by naming a set of published figures that conflict."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.disclosure.attacks.equations import Equations, Problem
-from tallyveil.disclosure.attacks.statistics import with_statistics
+from tallyveil.disclosure.attacks.statistics import whole_problem
 from tallyveil.disclosure.solving.cp_sat import Clock
 from tallyveil.disclosure.solving.solutions import conflict
 from tallyveil.disclosure.solving.system import Constraints
@@ -16,14 +16,16 @@ MOST_EXPLAINED, MOST_NAMED = 5, 12
 
 
 def contradictions(equations: Equations, places: Bools, seconds: float) -> list[str]:
+    """Write one sentence for each of the first few groups among these contradictory places."""
     groups, clock, found = np.unique(equations.group_of[places]), Clock(seconds), []
     for group in groups[:MOST_EXPLAINED]:
         batch = np.flatnonzero(equations.group_of == group)
-        problem = with_statistics(equations, batch, equations.problem(batch))
+        problem = whole_problem(equations, batch)
         facts = conflict(problem.system, problem.facts, problem.weighted_facts, clock)
         found.append(_explained(equations, problem, facts))
-    others = len(groups) - MOST_EXPLAINED
-    return found + [f"The tables of {others:,} more areas contradict each other too."] * (others > 0)
+    if (others := len(groups) - MOST_EXPLAINED) > 0:
+        found.append(f"The tables of {others:,} more areas contradict each other too.")
+    return found
 
 
 def _explained(equations: Equations, problem: Problem, facts: Ints) -> str:
@@ -37,27 +39,24 @@ def _explained(equations: Equations, problem: Problem, facts: Ints) -> str:
     whole = _whole(sums) if len(rows) == len(facts) and not np.isin(facts, problem.weighted_facts).any() else None
     if whole is None:
         return f"These cannot all hold, beside any cells shown as 0: {_listed(equations, facts)}."
-    parts, each = np.delete(problem.facts[rows], whole), _limits(equations, np.delete(problem.facts[rows], whole))
-    total = _range(*map(sum, zip(*each, strict=True)))
-    return (
-        f"{_said(equations, problem.facts[rows[whole]])}, but its parts add up to {total}: {_listed(equations, parts)}."
-    )
+    total, parts = problem.facts[rows[whole]], np.delete(problem.facts[rows], whole)
+    added = _range(*np.array([_limits(equations, part) for part in parts.tolist()]).sum(axis=0))
+    return f"{_said(equations, total)}, but its parts add up to {added}: {_listed(equations, parts)}."
 
 
 def _whole(sums: Constraints) -> int | None:
-    """The sum that the others are parts of, if there is one."""
+    """Find the sum of which all the others are parts, if there is one."""
     matrix = sums.matrix.astype(np.int64)
     whole = int(np.argmax(2 * np.diff(matrix.indptr) - (np.arange(len(sums)) > 0)))
     inside, covered = matrix[[whole]].toarray().ravel(), matrix.sum(axis=0)
     is_too_much = sums.low.sum() - sums.low[whole] > sums.high[whole]
-    return (
-        whole if len(sums) > 1 and ((covered <= 2 * inside) if is_too_much else (covered == 2 * inside)).all() else None
-    )
+    are_parts = covered <= 2 * inside if is_too_much else covered == 2 * inside
+    return whole if len(sums) > 1 and are_parts.all() else None
 
 
 def _listed(equations: Equations, facts: Ints) -> str:
-    more = len(facts) - MOST_NAMED
-    return "; ".join([*(_said(equations, fact) for fact in facts[:MOST_NAMED]), *[f"and {more:,} more"] * (more > 0)])
+    named = "; ".join(_said(equations, fact) for fact in facts[:MOST_NAMED])
+    return f"{named}; and {len(facts) - MOST_NAMED:,} more" if len(facts) > MOST_NAMED else named
 
 
 def name_of(equations: Equations, fact: int) -> str:
@@ -74,22 +73,17 @@ def name_of(equations: Equations, fact: int) -> str:
 
 
 def _said(equations: Equations, fact: int) -> str:
-    return f"{name_of(equations, fact)} is {_range(*_limits(equations, np.array([fact]))[0])}"
+    return f"{name_of(equations, fact)} is {_range(*_limits(equations, fact))}"
 
 
-def _limits(equations: Equations, facts: Ints) -> list[tuple[float, float]]:
-    """As they were published."""
-    limits = []
-    for number, cell in zip(*equations.locate(facts), strict=True):
-        if number == len(equations.grids):
-            statistic = equations.published.statistics[cell]
-            limits.append((float(statistic.low), math.inf if statistic.high is None else float(statistic.high)))
-        else:
-            low, high = (
-                float(part.ravel()[cell]) for part in (equations.grids[number].low, equations.grids[number].high)
-            )
-            limits.append((low, math.inf if high == NO_LIMIT else high))
-    return limits
+def _limits(equations: Equations, fact: int) -> tuple[float, float]:
+    """Return the lower and upper bound of a fact, as it was published."""
+    (number,), (cell,) = equations.locate(np.array([fact]))
+    if number == len(equations.grids):
+        statistic = equations.published.statistics[cell]
+        return float(statistic.low), math.inf if statistic.high is None else float(statistic.high)
+    low, high = equations.grids[number].low.flat[cell], equations.grids[number].high.flat[cell]
+    return float(low), math.inf if high == NO_LIMIT else float(high)
 
 
 def _range(low: float, high: float) -> str:

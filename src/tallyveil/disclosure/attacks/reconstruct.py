@@ -1,6 +1,10 @@
-"""Records that fit published tables."""
+"""Database reconstruction: finding records that fit published tables.
+
+See Garfinkel, Abowd and Martindale (2019), "Understanding Database Reconstruction Attacks on Public Data".
+"""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +13,7 @@ from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, histog
 from tallyveil.cores import in_threads
 from tallyveil.disclosure.attacks.equations import MOST_ENTRIES, Equations, Problem
 from tallyveil.disclosure.attacks.regional_mix import AttackerPrior
-from tallyveil.disclosure.attacks.statistics import with_statistics
+from tallyveil.disclosure.attacks.statistics import whole_problem
 from tallyveil.disclosure.solving.cp_sat import Clock
 from tallyveil.disclosure.solving.expectation import Targets, expected
 from tallyveil.disclosure.solving.presolve import presolve, unfillable
@@ -19,14 +23,16 @@ from tallyveil.disclosure.tables.published import NO_LIMIT, Published
 from tallyveil.errors import InputError
 
 PASSES, WIDENINGS = 12, 2
-CERTAIN = 10**13  # as an expected count in thousandths
+CERTAIN = 10**13  # an expected count, in thousandths, that marks a count as proved
 FEW_ENTRIES = 3_000_000
 
 
 class Draw(NamedTuple):
+    """One random solution of the equations."""
+
     counts: Histograms  # [place, class]
-    expected: Histograms  # where `counts` is not 0, the fit in fractions, in thousandths
-    fits: Bools  # for each place
+    expected: Histograms  # the fractional fit in thousandths, kept only where `counts` is not 0
+    fits: Bools  # whether each place satisfies all its constraints
 
     def only(self, places: Bools) -> Draw:
         counts, expected = (each.multiply(places[:, None]).tocsr() for each in (self.counts, self.expected))
@@ -37,12 +43,77 @@ class Draw(NamedTuple):
 class Reconstruction:
     equations: Equations
     draws: list[Draw]  # the first is the reconstruction, and the others show what else would fit
-    contradictory: Bools  # for each place
+    contradictory: Bools  # whether each place's tables are proved to contradict each other
     records: Histograms  # [leaf, cell]
+
+    @property
+    def published(self) -> Published:
+        return self.equations.published
+
+    @cached_property
+    def missed(self) -> int:
+        """The number of published cells that the records do not reproduce."""
+        return self.published.missed_by(self.records)
+
+
+def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> Reconstruction:
+    """Draw solutions of the tables, and turn the first into records.
+
+    Where the tables contradict each other, every shown count is treated as noisy, and the best fit is kept.
+    """
+    rng, equations = np.random.default_rng(seed), Equations(published)
+    equations, found, contradictory = _draw_solutions(equations, None, draws, rng, Clock(seconds))
+    if contradictory.any():
+        grids = (
+            replace(grid, low=np.zeros_like(grid.low), high=np.full_like(grid.high, NO_LIMIT))
+            for grid in published.grids
+        )
+        unused = {grid.kind for grid in published.grids} - {grid.kind for grid in equations.grids}
+        blurred = Equations(Published(published.study, tuple(grids)), equations.classes, sorted(unused))
+        contradictory = np.isin(equations.group_of, equations.group_of[contradictory])
+        fitted = _draw_solutions(blurred, contradictory, draws, rng, Clock(0))[1]
+        found = [
+            _joined([one.only(~contradictory), other.only(contradictory)])._replace(fits=one.fits & ~contradictory)
+            for one, other in zip(found, fitted, strict=True)
+        ]
+    return Reconstruction(equations, found, contradictory, _records(equations, found[0].counts, rng))
+
+
+def _draw_solutions(
+    equations: Equations, places: Bools | None, draws: int, rng: np.random.Generator, clock: Clock
+) -> tuple[Equations, list[Draw], Bools]:
+    """Solve these places, or all. Return the equations that were used, the draws, and the contradictory places."""
+    prior = AttackerPrior(equations)
+    while True:
+        is_thinned = crowded(equations, prior.enough)
+        unknowns = np.where(is_thinned[equations.group_of], prior.enough // 2, equations.open_counts)
+        if equations.entries(unknowns).max() <= MOST_ENTRIES:
+            break
+        if (relaxed := equations.relaxed()) is None:
+            raise InputError("One area's tables leave too many kinds of record open to solve. Choose smaller tables.")
+        equations = relaxed
+    wanted = np.bincount(equations.group_of, places) > 0
+    batches = [
+        (batch, thin) for thin in (False, True) for batch in equations.batches(wanted & (is_thinned == thin), unknowns)
+    ]
+
+    def work(task: tuple[tuple[Ints, bool], np.random.Generator]) -> tuple[list[Draw], Bools]:
+        (batch, thin), rng = task
+        if thin:
+            solver = _sampled_solver(equations, prior, batch, rng)
+        else:
+            whole = whole_problem(equations, batch)
+            solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
+        solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
+        drawn = [solver.draw(each, is_whole=not thin and places is None) for each in solutions]
+        return drawn, solver.places_in(solutions[0].impossible) & (not thin)
+
+    found, contradictory = zip(*in_threads(work, zip(batches, rng.spawn(len(batches)), strict=True)), strict=True)
+    return equations, [_joined(list(parts)) for parts in zip(*found, strict=True)], np.any(contradictory, axis=0)
 
 
 class Solver:
-    """The solutions of one problem."""
+    """Presolves one problem and fits its expected counts once, and then draws any number of solutions."""
 
     def __init__(self, equations: Equations, problem: Problem, prior: Floats) -> None:
         self._equations, self.problem, self.reduced = equations, problem, presolve(problem.system)
@@ -55,7 +126,11 @@ class Solver:
         return solve(self.reduced.system, self.pieces, self._expected, rng, clock)
 
     def draw(self, solution: Solution, *, is_whole: bool) -> Draw:
-        """What presolve settles is proved only if the problem `is_whole`, and not a sample of its unknowns."""
+        """Put a solution in terms of places and classes.
+
+        A count that presolve settles is marked as certain only if the problem `is_whole`: it has all its unknowns, and
+        not a sample of them.
+        """
         values, reduced = self.reduced.whole(solution.values), self.reduced
         expected = 1000 * reduced.base + CERTAIN * (is_whole & (reduced.base > 0))
         expected[reduced.unknowns] += np.ceil(1000 * self._expected).astype(np.int64)
@@ -65,7 +140,7 @@ class Solver:
         return Draw(counts, expected_counts, ~self.places_in(solution.broken))
 
     def places_in(self, pieces: Bools) -> Bools:
-        """The places that have a part in these pieces, or in a sum that presolve has found cannot hold."""
+        """Find the places that take part in these pieces, or in a sum that presolve found to be infeasible."""
         equations, problem, reduced = self._equations, self.problem, self.reduced
         weighted = problem.weighted_facts[pieces[self.pieces.of_weighted]]
         groups = equations.groups_of(np.r_[problem.facts[reduced.failed], weighted[weighted >= 0]])
@@ -76,61 +151,8 @@ class Solver:
         return np.isin(equations.group_of, groups) | np.isin(np.arange(equations.places), places)
 
 
-def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> Reconstruction:
-    """Where the tables contradict each other, every shown count is taken as noisy, and the best fit is kept."""
-    rng, equations = np.random.default_rng(seed), Equations(published)
-    equations, found, contradictory = _drawn(equations, None, draws, rng, Clock(seconds))
-    if contradictory.any():
-        grids = (
-            replace(grid, low=np.zeros_like(grid.low), high=np.full_like(grid.high, NO_LIMIT))
-            for grid in published.grids
-        )
-        unused = {grid.kind for grid in published.grids} - {grid.kind for grid in equations.grids}
-        blurred = Equations(Published(published.study, tuple(grids)), equations.classes, sorted(unused))
-        contradictory = np.isin(equations.group_of, equations.group_of[contradictory])
-        fitted = _drawn(blurred, contradictory, draws, rng, Clock(0))[1]
-        found = [
-            _joined([one.only(~contradictory), other.only(contradictory)])._replace(fits=one.fits & ~contradictory)
-            for one, other in zip(found, fitted, strict=True)
-        ]
-    return Reconstruction(equations, found, contradictory, _records(equations, found[0].counts, rng))
-
-
-def _drawn(
-    equations: Equations, places: Bools | None, draws: int, rng: np.random.Generator, clock: Clock
-) -> tuple[Equations, list[Draw], Bools]:
-    prior = AttackerPrior(equations)
-    while True:
-        is_thinned = crowded(equations, prior.enough)
-        unknowns = np.where(is_thinned[equations.group_of], prior.enough // 2, equations.open_counts)
-        if equations.entries(unknowns).max() <= MOST_ENTRIES:
-            break
-        if (looser := equations.looser()) is None:
-            raise InputError(
-                "The tables of one area leave too many kinds of record open to solve. Choose smaller tables."
-            )
-        equations = looser
-    wanted = np.bincount(equations.group_of, places) > 0
-    batches = [
-        (batch, thin) for thin in (False, True) for batch in equations.batches(unknowns, wanted & (is_thinned == thin))
-    ]
-
-    def work(task: tuple[tuple[Ints, bool], np.random.Generator]) -> tuple[list[Draw], Bools]:
-        (batch, thin), rng = task
-        if thin:
-            solver = _thinned(equations, prior, batch, rng)
-        else:
-            whole = with_statistics(equations, batch, equations.problem(batch))
-            solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
-        solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
-        drawn = [solver.draw(each, is_whole=not thin and places is None) for each in solutions]
-        return drawn, solver.places_in(solutions[0].impossible) & (not thin)
-
-    found, contradictory = zip(*in_threads(work, zip(batches, rng.spawn(len(batches)), strict=True)), strict=True)
-    return equations, [_joined(list(parts)) for parts in zip(*found, strict=True)], np.any(contradictory, axis=0)
-
-
-def _thinned(equations: Equations, prior: AttackerPrior, batch: Ints, rng: np.random.Generator) -> Solver:
+def _sampled_solver(equations: Equations, prior: AttackerPrior, batch: Ints, rng: np.random.Generator) -> Solver:
+    """Make a solver over a sample of the unknowns, and widen the sample where it cannot fill a published cell."""
     sample = prior.likeliest(batch, rng)
     problem = equations.problem(batch, sample[:2])
     for _ in range(WIDENINGS):
@@ -142,27 +164,30 @@ def _thinned(equations: Equations, prior: AttackerPrior, batch: Ints, rng: np.ra
 
 
 def crowded(equations: Equations, enough: Ints) -> Bools:
-    """Which groups have far more unknowns than records, as when rounding leaves no zero certain."""
+    """Find the groups that have far more unknowns than records, as happens when rounding leaves no zero certain."""
     excess = np.bincount(equations.group_of, equations.open_counts - enough)
-    is_large = equations.entries(equations.open_counts).sum() > FEW_ENTRIES
+    is_large = equations.entries().sum() > FEW_ENTRIES
     return (excess > 0) & (equations.published.is_blurred and is_large and not equations.published.statistics)
 
 
 def counts_in(equations: Equations, problem: Problem, values: Ints) -> Histograms:
+    """Arrange the values of a problem's unknowns as [place, class], without the auxiliary unknowns."""
     at = np.flatnonzero((problem.places >= 0) & (values > 0))
     return histograms(problem.places[at], problem.classes[at], values[at], (equations.places, len(equations.classes)))
 
 
 def _joined(parts: list[Draw]) -> Draw:
     counts, expected, fits = zip(*parts, strict=True)
-    shape = parts[0].counts.shape
-    return Draw(
-        histograms(*entries_of(*counts), shape), histograms(*entries_of(*expected), shape), np.all(fits, axis=0)
-    )
+    shape, all_fit = parts[0].counts.shape, np.all(fits, axis=0)
+    return Draw(histograms(*entries_of(*counts), shape), histograms(*entries_of(*expected), shape), all_fit)
 
 
 def _records(equations: Equations, counts: Histograms, rng: np.random.Generator) -> Histograms:
-    """What no table tells is drawn at random, but an attribute that none mentions takes its first possible value."""
+    """Expand counts by place and class into records by leaf and cell.
+
+    Detail that no table gives is drawn at random, but an attribute that no table mentions takes its first possible
+    value.
+    """
     study, classes, (places, kinds, sizes) = equations.published.study, equations.classes, entries_of(counts)
     schema, size = study.schema, study.settings.areas.size
     unmentioned = schema.table("*".join(v.name for v in schema.attributes if v not in classes.covered) or "total")
@@ -176,7 +201,7 @@ def _records(equations: Equations, counts: Histograms, rng: np.random.Generator)
 
 
 def _members(group_of: Ints, weights: Floats, groups: Ints, rng: np.random.Generator) -> Ints:
-    """A random member of each of these groups."""
+    """Draw one member of each of these groups, with probability proportional to its weight."""
     order = np.flatnonzero(weights)[np.argsort(group_of[weights > 0], kind="stable")]
     edges, mass = np.searchsorted(group_of[order], np.arange(group_of.max() + 2)), np.r_[0, np.cumsum(weights[order])]
     first, end = edges[groups], edges[groups + 1]

@@ -1,4 +1,4 @@
-"""What an attacker expects before solving: the mix of the whole region, as the tables themselves show it."""
+"""The attacker's prior: every place has the mix of classes of the whole region, as fitted to the published tables."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,13 @@ from tallyveil.disclosure.solving.system import UNLIMITED, lists
 from tallyveil.disclosure.tables.published import ABSENT, NO_LIMIT, Grid
 
 REGION_PASSES, PLACE_PASSES = 40, 4
-FLOOR = 0.01  # records of any class in the region, since a blurred table may show none
+FLOOR = 0.01  # the least regional count of a class, because a rounded or noisy table may show none
 CHOICES_EACH, SPARE_CHOICES = 8, 100
 
 
 class Sample(NamedTuple):
+    """Some pairs of place and class, to serve as a problem's unknowns, and the prior count of each."""
+
     places: Ints
     classes: Ints
     prior: Floats
@@ -35,17 +37,19 @@ class AttackerPrior:
         self.shares: Floats = self._counts / self._counts.sum()
 
     def of(self, places: Ints, classes: Ints) -> Floats:
+        """Give the prior count of each pair of place and class. An auxiliary unknown gets 1."""
         return np.where(places >= 0, self.sizes[places] * self.shares[classes], 1.0)
 
     @property
     def enough(self) -> Ints:
-        """For each place, how many classes `likeliest` leaves at most."""
+        """The largest number of classes that `likeliest` keeps for each place."""
         return (CHOICES_EACH * self.sizes).astype(np.int64) + SPARE_CHOICES
 
     def likeliest(self, batch: Ints, rng: np.random.Generator) -> Sample:
-        """Some pairs of place and class, for tables with too few zeros to narrow them down.
+        """Sample pairs of place and class, for tables that have too few zeros to narrow the unknowns down.
 
-        Each place is fitted alone, and a class is kept with a chance in proportion to its fitted count.
+        Each place is fitted alone. Systematic sampling (Madow, 1949) then keeps each class with a probability
+        proportional to its fitted count.
         """
         equations = self._equations
         grid, areas = equations.grids[self._finest], equations.area_of[self._finest]
@@ -68,7 +72,7 @@ class AttackerPrior:
         return Sample(*map(np.concatenate, zip(*found, strict=True)))
 
     def widened(self, sample: Sample, facts: Ints, rng: np.random.Generator) -> Sample:
-        """With more pairs in each of these cells, which the sample cannot fill."""
+        """Add more pairs inside each of these published cells, which the sample cannot fill."""
         equations, found = self._equations, [sample]
         for grid, cell in zip(*equations.locate(facts), strict=True):
             area, question = divmod(cell, len(equations.grids[grid].questions))
@@ -76,30 +80,32 @@ class AttackerPrior:
             classes = equations.covering[grid][:, [question]].nonzero()[0]
             prior = (np.outer(self.sizes[places], self.shares[classes]) * equations.is_open(places)[:, classes]).ravel()
             if prior.any():
-                picks = rng.choice(
-                    len(prior), min(SPARE_CHOICES, int(np.count_nonzero(prior))), False, prior / prior.sum()
-                )
+                size = min(SPARE_CHOICES, int(np.count_nonzero(prior)))
+                picks = rng.choice(len(prior), size, replace=False, p=prior / prior.sum())
                 found.append(Sample(places[picks // len(classes)], classes[picks % len(classes)], prior[picks]))
         places, classes, prior = map(np.concatenate, zip(*found, strict=True))
         first = np.unique(places * len(equations.classes) + classes, return_index=True)[1]
         return Sample(places[first], classes[first], prior[first])
 
     def _region(self) -> Floats:
+        """Fit the region's count of each class to the tables of every kind of area that covers the whole region."""
         equations = self._equations
         room = np.bincount(equations.classes.of_cell, equations.published.study.rules.possible)
         values = room * self.sizes.sum() / room.sum()
         whole = [at for at, areas in enumerate(equations.area_of) if (areas >= 0).all()]
         if whole:
             rows = lists(vstack([equations.covering[at].T.tocsr() for at in whole], format="csr"))
-            low, high, shown, precisions = map(
-                np.concatenate, zip(*(_pooled(equations.grids[at]) for at in whole), strict=True)
-            )
+            pooled = [_pooled(equations.grids[at]) for at in whole]
+            low, high, shown, precisions = map(np.concatenate, zip(*pooled, strict=True))
             fit(rows, low, high, Targets(shown, precisions), values, REGION_PASSES)
         return np.asarray(values + FLOOR * room / room.max())
 
 
 def _pooled(grid: Grid) -> tuple[Ints, Ints, Floats, Floats]:
-    """Summed over the areas. A hidden cell counts as its least, and a cell that is ever absent has no target."""
+    """Sum a grid over its areas, and return the lower bounds, upper bounds, targets and precisions.
+
+    A hidden cell counts as its lower bound. A cell that is absent from any area has no target.
+    """
     low = grid.low.sum(axis=0, dtype=np.int64)
     if grid.is_exact:
         return low, low, low.astype(float), np.zeros(len(low))

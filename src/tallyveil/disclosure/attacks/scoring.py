@@ -1,4 +1,7 @@
-"""A reconstruction against the truth, always beside guesses that need no reconstruction."""
+"""Scoring a reconstruction against the truth, always beside baselines that need no reconstruction.
+
+The agreement, putative and confirmed rates, and the modal and proportional guesses, are those of Abowd et al. (2025).
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,7 +12,8 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, entries_of, row_sums, values_at
 from tallyveil.cores import in_threads
-from tallyveil.disclosure.attacks.adversary import Attacker, Outside, People, match, people_in
+from tallyveil.disclosure.attacks.adversary import Attacker, NamedList, People, match, people_in
+from tallyveil.disclosure.attacks.equations import margin_cells
 from tallyveil.disclosure.attacks.reconstruct import CERTAIN, Reconstruction
 from tallyveil.disclosure.attacks.variability import at_detail
 from tallyveil.disclosure.tables.classes import Classes
@@ -22,11 +26,11 @@ RANK_STEPS = 40
 
 
 class Scorer:
-    """All that depends on the truth and the attacker's list, and so serves for any reconstruction."""
+    """Holds all that depends only on the truth and the attacker's list, so it can score many reconstructions."""
 
-    def __init__(self, attacker: Attacker, truth: People, outside: Outside, seed: int) -> None:
+    def __init__(self, attacker: Attacker, truth: People, outside: NamedList, seed: int) -> None:
         self.attacker, self._truth, self._outside, self._seed = attacker, truth, outside, seed
-        # The right number of people in each area, with the region's true mix of attributes.
+        # This baseline has the right number of people in each area, and the region's true mix of attributes.
         self._blind = People(truth.leaves, self._rng(0).permutation(truth.cells))
         self._known = attacker.keys(attacker.known, attacker.detail)
 
@@ -34,33 +38,28 @@ class Scorer:
         return np.random.default_rng([self._seed, purpose])
 
     def guesses(self, found: Histograms) -> dict[str, People]:
-        """The baselines keep the reconstruction's areas and known attributes, and guess only the secret."""
+        """Return the reconstruction and the baselines. The modal and proportional ones replace only its secrets."""
         people, attacker, schema = people_in(found), self.attacker, self.attacker.study.schema
-        values = list(np.indices(schema.detailed.shape, sparse=True))
         axes = {variable.axis for variable in attacker.sensitive}
-        part = np.ravel_multi_index(
-            [each * (axis in axes) for axis, each in enumerate(values)], schema.detailed.shape
-        ).ravel()
+        secret_part = margin_cells(schema.detailed.shape, axes)
         cell_with = np.zeros(attacker.secret_of.max() + 1, np.int64)
         cell_with[attacker.secret_of] = np.arange(schema.size)
         cell_with[attacker.secret_of[people.cells]] = people.cells
         sizes = row_sums(found)
         neighbour = (np.cumsum(sizes) - sizes)[people.leaves] + self._rng(1).integers(sizes[people.leaves])
         donors = {MODAL: cell_with[attacker.modal(people)][people.leaves], PROPORTIONAL: people.cells[neighbour]}
-        guessed = {
-            name: People(people.leaves, people.cells - part[people.cells] + part[cells])
-            for name, cells in donors.items()
-        }
+        known_part = people.cells - secret_part[people.cells]
+        guessed = {name: People(people.leaves, known_part + secret_part[cells]) for name, cells in donors.items()}
         return {ATTACK: people, **guessed, NO_TABLES: self._blind}
 
     def agreement(self, guesses: dict[str, People]) -> pl.DataFrame:
-        """The percent of true records that a guessed one matches, one to one."""
+        """For each guess, give the percentage of true records that it matches one to one."""
         attacker = self.attacker
         exact, coarse, near = attacker.keys(attacker.detail.covered, attacker.detail)
 
         def score(name: str) -> dict[str, Any]:
             rng, people = self._rng(2), guesses[name]
-            partner = match(self._truth, people, [exact, *[near] * bool(near.tolerance)], rng)
+            partner = match(self._truth, people, [exact, near] if near.tolerance else [exact], rng)
             linked = np.flatnonzero(partner >= 0)
             counts: dict[str, Any] = {
                 "exact": np.count_nonzero(exact.of(self._truth.take(linked)) == exact.of(people.take(partner[linked]))),
@@ -72,17 +71,18 @@ class Scorer:
         return pl.DataFrame(in_threads(score, guesses))
 
     def linkage(self, guesses: dict[str, People], detail: Classes, proved: Bools | None = None) -> pl.DataFrame:
-        """`proved` says which leaves have only one solution. Rates are percents of those listed."""
+        """Link the attacker's list to each guess, and score the links for each group of people.
+
+        `proved` marks the leaves that have only one solution. Rates are percentages of the people listed.
+        """
         attacker, found = self.attacker, guesses[ATTACK]
         partner = match(self._outside.entries, found, attacker.keys(attacker.known, detail), self._rng(3))
-        secrets = {
-            name: _of_partner(attacker.secret_of[guesses[name].cells], partner)
-            for name in (ATTACK, MODAL, PROPORTIONAL)
-        }
+        linked = (ATTACK, MODAL, PROPORTIONAL)
+        secrets = {name: _of_partner(attacker.secret_of[guesses[name].cells], partner) for name in linked}
         groups = dict(self._groups)
         if proved is not None and EXPOSED in groups:
             groups[PROVED] = groups[EXPOSED] & proved[self._named.leaves]
-        claimed = _of_partner(self._stand_out(found)[1].astype(np.int64), partner) > 0
+        claimed = _of_partner(self._nonmodal(found)[1].astype(np.int64), partner) > 0
         rows = [*self._rows(secrets | self._fixed_guesses, groups), *self._rows(secrets, {CLAIMED: claimed})]
         percent = {
             "putative_rate": 100 * pl.col("putative") / pl.col("listed"),
@@ -105,12 +105,13 @@ class Scorer:
 
     @cached_property
     def _named(self) -> People:
+        """The true record of the person whom each entry names."""
         assert self._outside.persons is not None
         return self._truth.take(self._outside.persons)
 
     @cached_property
     def _answers(self) -> Ints | None:
-        """Each entry's true secret. A wrong entry has none, and so can be linked but never confirmed."""
+        """Each entry's true secret. A wrong entry gets -2, so it can be linked but never confirmed."""
         if (persons := self._outside.persons) is None:
             return None
         agree = [abs(key.of(self._outside.entries) - key.of(self._named)) <= key.tolerance for key in self._known]
@@ -120,20 +121,20 @@ class Scorer:
     def _groups(self) -> dict[str, Bools]:
         groups = {EVERYONE: np.ones(len(self._outside.entries.cells), bool)}
         if (persons := self._outside.persons) is not None:
-            unlike, alone = self._stand_out(self._truth)
-            groups |= {
-                name: (persons >= 0) & own[persons]
-                for name, own in ((ALIKE, ~unlike), (UNLIKE, unlike), (EXPOSED, alone))
-            }
+            unlike, alone = self._nonmodal(self._truth)
+            for name, members in ((ALIKE, ~unlike), (UNLIKE, unlike), (EXPOSED, alone)):
+                groups[name] = (persons >= 0) & members[persons]
         return groups
 
-    def _stand_out(self, people: People) -> tuple[Bools, Bools]:
-        """Who is outside the commonest group of their area, and who of those is alone there in what is known."""
+    def _nonmodal(self, people: People) -> tuple[Bools, Bools]:
+        """Mark the people outside their area's modal group, and those of them who are unique on what is known."""
         unlike = self.attacker.secret_of[people.cells] != self.attacker.modal(people)[people.leaves]
         return unlike, unlike & pl.Series(self._known[1].of(people)).is_unique().to_numpy()
 
     @cached_property
     def _fixed_guesses(self) -> dict[str, Ints]:
+        """Each entry's secret under the baselines that do not depend on the reconstruction."""
+
         def linked(people: People) -> Ints:
             partner = match(self._outside.entries, people, self._known, self._rng(4))
             return _of_partner(self.attacker.secret_of[people.cells], partner)
@@ -142,7 +143,7 @@ class Scorer:
         return guesses if self._outside.guesses is None else {**guesses, OWN_GUESS: self._outside.guesses}
 
     def prepared(self) -> Scorer:
-        """With all that is shared worked out, so that threads do not each do it."""
+        """Compute the shared results now, so that threads do not each compute them."""
         _ = self._answers, self._groups, self._fixed_guesses
         return self
 
@@ -152,9 +153,11 @@ def _of_partner(values: Ints, partner: Ints) -> Ints:
 
 
 def confidence(found: Reconstruction, detail: Classes) -> tuple[Ints, Ints, Floats]:
-    """The place and class of each distinct record, and a score that is 1 if arithmetic alone proves it.
+    """Return the place and class of each distinct record, and a score that is 1 if presolve alone proves it.
 
-    The score is the mean of two chances that there is such a record: by the draws, and by the fit in fractions.
+    The score is the mean of two estimates of the probability that such a record exists: the share of draws that have
+    it, and the Poisson probability under the fractional fit. The ranking by draws follows Dick et al. (2023),
+    "Confidence-Ranked Reconstruction of Census Microdata from Published Statistics".
     """
     places, classes, thousandths = entries_of(at_detail(found, found.draws[0].expected, detail))
     drawn = [values_at(at_detail(found, draw.counts, detail), places, classes) > 0 for draw in found.draws]
@@ -163,7 +166,7 @@ def confidence(found: Reconstruction, detail: Classes) -> tuple[Ints, Ints, Floa
 
 
 def ranking(found: Reconstruction, detail: Classes, truth: Histograms, rng: np.random.Generator) -> pl.DataFrame:
-    """Of the top distinct records, the percent that really occur. They are ranked by confidence, and by commonness."""
+    """Give the percentage of the top distinct records that really occur, ranked by confidence and by commonness."""
     (places, classes, scores), counts = confidence(found, detail), at_detail(found, found.draws[0].counts, detail)
     true = found.equations.by_place(detail.counts(truth))
     is_real, ties = values_at(true, places, classes) > 0, rng.random(len(places))

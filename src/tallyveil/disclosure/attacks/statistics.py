@@ -1,4 +1,4 @@
-"""Sums, means and medians, as further unknowns and rows beside the counts."""
+"""Published sums, means and medians, encoded as auxiliary unknowns and linear constraints beside the counts."""
 
 import math
 from dataclasses import replace
@@ -6,41 +6,42 @@ from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from tallyveil.arrays import Ints
-from tallyveil.disclosure.attacks.equations import Equations, Problem
+from tallyveil.disclosure.attacks.equations import Equations, Problem, stacked
 from tallyveil.disclosure.solving.expectation import Targets
 from tallyveil.disclosure.solving.presolve import presolve
 from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, System, lists, ones
 from tallyveil.disclosure.tables.published import Published, Statistic
 
 LARGEST_GROUP = 10**6  # stands in for the count behind a median, if the tables set it no limit
-ALWAYS = -1
+ALWAYS = -1  # the fact of a constraint that only defines an auxiliary unknown
+
+
+def whole_problem(equations: Equations, batch: Ints) -> Problem:
+    """Build the problem of these places from both their published counts and their statistics."""
+    statistics, kinds = equations.published.statistics, [grid.kind for grid in equations.grids]
+    if not statistics:
+        return equations.problem(batch)
+    builder = _StatisticsEncoder(equations, equations.problem(batch))
+    inside = [set(areas[batch].tolist()) for areas in equations.area_of]
+    for number, statistic in enumerate(statistics):
+        if statistic.area in inside[grid := kinds.index(statistic.kind)]:
+            cell = statistic.area * len(equations.grids[grid].questions) + statistic.question
+            builder.add(statistic, int(equations.first_fact[grid]) + cell, int(equations.first_fact[-1]) + number)
+    return builder.finished()
 
 
 def units_in_one(published: Published, amount: str) -> int:
-    """Amounts are whole numbers of the smallest unit that their published sums use."""
+    """Give the scale that makes all published sums of this amount whole numbers, such as 100 for cents."""
     sums = [each for each in published.statistics if each.of == amount and each.function == "sum"]
     return math.lcm(*(limit.denominator for each in sums for limit in (each.low, each.high or Fraction())))
 
 
-def with_statistics(equations: Equations, batch: Ints, problem: Problem) -> Problem:
-    statistics, kinds = equations.published.statistics, [grid.kind for grid in equations.grids]
-    if not statistics:
-        return problem
-    builder = _Builder(equations, problem)
-    inside = [set(areas[batch].tolist()) for areas in equations.area_of]
-    for number, statistic in enumerate(statistics):
-        if statistic.area in inside[grid := kinds.index(statistic.kind)]:
-            cell = (
-                equations.first_fact[grid] + statistic.area * len(equations.grids[grid].questions) + statistic.question
-            )
-            builder.add(statistic, int(cell), int(equations.first_fact[-1]) + number)
-    return builder.finished()
-
-
 class _StatisticRows:
+    """Collects constraints as {unknown: coefficient}, each with its bounds and the fact that it comes from."""
+
     def __init__(self) -> None:
         self.terms: list[dict[int, int]] = []
         self.limits: list[tuple[int, int, int]] = []
@@ -54,12 +55,11 @@ class _StatisticRows:
         members = np.array([unknown for terms in self.terms for unknown in terms], np.int32)
         first = np.cumsum([0, *map(len, self.terms)], dtype=np.int32)
         low, high, facts = np.array(self.limits, np.int64).reshape(-1, 3).T.copy()
-        return Constraints(
-            csr_array((weights, members, first), shape=(len(low), unknowns)).sorted_indices(), low, high
-        ), facts
+        matrix = csr_array((weights, members, first), shape=(len(low), unknowns)).sorted_indices()
+        return Constraints(matrix, low, high), facts
 
 
-class _Builder:
+class _StatisticsEncoder:
     def __init__(self, equations: Equations, problem: Problem) -> None:
         self._published, self._problem = equations.published, problem
         schema, reduced = equations.published.study.schema, presolve(problem.system)
@@ -76,16 +76,16 @@ class _Builder:
         }
         self._units = {name: units_in_one(equations.published, name) for name in measured}
         self._upper, self._sums, self._weighted = problem.system.upper.tolist(), _StatisticRows(), _StatisticRows()
-        self._amounts: dict[tuple[str, int], int] = {}  # the unknown that holds the total of each count's records
+        self._amounts: dict[tuple[str, int], int] = {}  # for each amount and count, the unknown of its total
 
     def add(self, statistic: Statistic, cell: int, fact: int) -> None:
         row, matrix = int(np.searchsorted(self._problem.facts, cell)), self._problem.system.sums.matrix
-        is_listed = row < matrix.shape[0] and self._problem.facts[row] == cell  # a cell of 0 is not
+        is_listed = row < matrix.shape[0] and self._problem.facts[row] == cell  # A cell of 0 has no row.
         members = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist() if is_listed else []
         if statistic.function == "sum":
             self._sum(statistic, members, fact)
         elif is_listed and not statistic.is_hidden:
-            if statistic.low > 0:  # an empty group may be shown as 0
+            if statistic.low > 0:  # A statistic of 0 may stand for an empty group.
                 self._sums.add(dict.fromkeys(members, 1), 1, UNLIMITED, fact)
             if statistic.function == "mean":
                 self._mean(statistic, members, fact)
@@ -97,7 +97,7 @@ class _Builder:
         return len(self._upper) - 1
 
     def _total(self, of: str, members: list[int]) -> dict[int, int]:
-        """In the smallest unit."""
+        """Return the terms that add up to the total of `of` over these unknowns, in its smallest unit."""
         if of in self._numbers:
             return {member: int(self._numbers[of][member]) * self._units[of] for member in members}
         for member in members:
@@ -115,7 +115,7 @@ class _Builder:
         self._sums.add(terms, int(statistic.low * units), high, fact)
 
     def _mean(self, statistic: Statistic, members: list[int], fact: int) -> None:
-        """low * count <= total <= high * count"""
+        """Encode the mean as low * count <= total <= high * count."""
         for limit, ends in ((statistic.low, (0, UNLIMITED)), (statistic.high, (-UNLIMITED, 0))):
             if limit is not None:
                 each = limit * self._units[statistic.of]
@@ -123,10 +123,10 @@ class _Builder:
                 self._weighted.add(terms | {at: terms.get(at, 0) - each.numerator for at in members}, *ends, fact)
 
     def _median(self, statistic: Statistic, members: list[int], most: int, fact: int) -> None:
-        """The median is half the sum of the two middle values, which are one if the count n is odd.
+        """Encode the median as half the sum of the two middle values, which coincide if the count n is odd.
 
-        With C records at or below a value, the lower middle one is no higher if 2C >= n, and the upper if 2C > n.
-        A 0 or 1 for each value and each of the two says whether that is so.
+        With C records at or below a value, the lower middle value is no higher if 2C >= n, and the upper one if 2C > n.
+        A binary unknown for each value and each of the two middles says whether that is so.
         """
         numbers = self._numbers[statistic.of][members]
         values, count, below, steps = np.unique(numbers).tolist(), self._new(most), None, {}
@@ -149,20 +149,17 @@ class _Builder:
         sums, facts = self._sums.finished(len(self._upper), np.int8)
         limits = presolve(System.plain(sums, np.array(self._upper)))
         largest = limits.whole(limits.system.upper)
-        for (_, member), amount in self._amounts.items():  # no records, no amount
+        for (_, member), amount in self._amounts.items():  # A class with no records has no amount.
             if not self._least[member] and 0 < self._most[member] < UNLIMITED and largest[amount] < UNLIMITED:
                 self._weighted.add({amount: -1, member: int(largest[amount])}, 0, UNLIMITED, ALWAYS)
         weighted, weighted_facts = self._weighted.finished(len(self._upper), np.int64)
         wider = ones(lists(counts.matrix), len(self._upper))
-        every = Constraints(
-            vstack([wider, sums.matrix], format="csr"), np.r_[counts.low, sums.low], np.r_[counts.high, sums.high]
-        )
-        helpers = np.full(len(self._upper) - len(problem.places), -1)
+        auxiliary = np.full(len(self._upper) - len(problem.places), -1)
         return replace(
             problem,
-            system=System(every, np.array(self._upper), weighted),
-            places=np.r_[problem.places, helpers],
-            classes=np.r_[problem.classes, helpers],
+            system=System(stacked(replace(counts, matrix=wider), sums), np.array(self._upper), weighted),
+            places=np.r_[problem.places, auxiliary],
+            classes=np.r_[problem.classes, auxiliary],
             facts=np.r_[problem.facts, facts],
             weighted_facts=weighted_facts,
             targets=Targets(*(np.r_[part, np.zeros(len(sums))] for part in problem.targets)),

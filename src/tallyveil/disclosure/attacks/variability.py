@@ -1,4 +1,4 @@
-"""Solution variability: the largest share of a place's reconstructed records that could be wrong."""
+"""Solution variability (Abowd et al., 2025): the largest share of a place's reconstructed records that may be wrong."""
 
 import numpy as np
 import polars as pl
@@ -8,22 +8,23 @@ from tallyveil.cores import in_threads
 from tallyveil.disclosure.attacks.equations import MOST_ENTRIES, Equations
 from tallyveil.disclosure.attacks.reconstruct import FEW_ENTRIES, Reconstruction, crowded
 from tallyveil.disclosure.attacks.regional_mix import CHOICES_EACH, SPARE_CHOICES
-from tallyveil.disclosure.attacks.statistics import with_statistics
+from tallyveil.disclosure.attacks.statistics import whole_problem
 from tallyveil.disclosure.solving.cp_sat import Clock
 from tallyveil.disclosure.solving.distances import FAR, Distances, Measurer
 from tallyveil.disclosure.solving.presolve import presolve
 from tallyveil.disclosure.tables.classes import Classes, detail_of
 
-SHARE_FOR_A_PIECE = 0.02
-SHARE_FOR_THE_UNSURE = 0.1  # places where half of the records may be wrong, so that the exact figure matters little
+SHARE_FOR_A_PIECE = 0.02  # of the time limit
+SHARE_FOR_THE_UNSURE = 0.1  # for places where half the records may be wrong, so the exact figure matters little
 
 
-def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
-    """For each place, 100 max ||x - x*|| / 2N in L1, up to 100, at the detail of the smallest areas' tables.
+def solution_variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
+    """Bound 100 max ||x - x*|| / 2N for each place, in the L1 norm and capped at 100.
 
-    It lies from `at_least` to `at_most`. `unique` is null if neither a proof nor a second solution was found.
+    Here x* is the reconstruction of N records, and x is any solution, at the detail of the smallest areas' tables. The
+    value lies from `at_least` to `at_most`. `unique` is null if neither a proof nor a second solution was found.
     """
-    published, clock = found.equations.published, Clock(seconds, SHARE_FOR_A_PIECE)
+    published, clock = found.published, Clock(seconds, SHARE_FOR_A_PIECE)
     detail = detail_of(published)
     is_same = len(detail) == len(found.equations.classes)
     equations = found.equations if is_same else Equations(published, detail, found.equations.left_out)
@@ -36,8 +37,8 @@ def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
         seen[batch], possible[batch] = own.seen[batch] * equations.is_complete, own.possible[batch]
 
     is_hopeless = crowded(equations, CHOICES_EACH * people + SPARE_CHOICES)
-    is_hopeless |= equations.entries(equations.open_counts) > (FEW_ENTRIES if published.is_blurred else MOST_ENTRIES)
-    in_threads(work, equations.batches(equations.open_counts, ~is_hopeless))
+    is_hopeless |= equations.entries() > (FEW_ENTRIES if published.is_blurred else MOST_ENTRIES)
+    in_threads(work, equations.batches(~is_hopeless))
     for other, draw in zip(others, found.draws[1:], strict=True):
         seen = np.maximum(seen, row_sums(abs(other - first)) * (draw.fits & found.equations.is_complete))
     seen, possible = seen * fits, np.where(fits, possible, FAR)
@@ -46,19 +47,17 @@ def variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
         for name, far in (("at_least", seen), ("at_most", possible))
     }
     unique = pl.when(at_most=0).then(True).when(pl.col("at_least") > 0).then(False)
-    return (
-        equations.describe_places(np.arange(equations.places))
-        .with_columns(count=people, **shares)
-        .with_columns(unique=unique)
-    )
+    places = equations.describe_places(np.arange(equations.places))
+    return places.with_columns(count=people, **shares).with_columns(unique=unique)
 
 
 def at_detail(found: Reconstruction, counts: Histograms, detail: Classes) -> Histograms:
+    """Add up counts by the reconstruction's classes into the coarser classes of `detail`."""
     return counts @ membership(detail.of_cell[found.equations.classes.cells], len(detail))
 
 
 def _distances(equations: Equations, batch: Ints, counts: Histograms, measurer: Measurer) -> Distances:
-    problem = with_statistics(equations, batch, equations.problem(batch))
+    problem = whole_problem(equations, batch)
     reduced = presolve(problem.system)
     places, classes = problem.places[reduced.unknowns], problem.classes[reduced.unknowns]
     values = values_at(counts, places, classes) - reduced.base[reduced.unknowns]
@@ -66,17 +65,14 @@ def _distances(equations: Equations, batch: Ints, counts: Histograms, measurer: 
 
 
 def in_figures(table: pl.DataFrame) -> dict[str, float]:
-    """Over the populated places. The shares are averaged by population."""
+    """Summarise the variability of the populated places. The shares are averaged with population as the weight."""
     count, unique = pl.col("count"), pl.col("unique")
-    return (
-        table.filter(count > 0)
-        .select(
-            areas=pl.len(),
-            unique_areas=unique.sum(),
-            unique_records=count.filter(unique).sum(),
-            unknown_areas=unique.null_count(),
-            exact_areas=(pl.col("at_least") == pl.col("at_most")).sum(),
-            **{name: (pl.col(name) * count).sum() / count.sum().clip(1) for name in ("at_least", "at_most")},
-        )
-        .row(0, named=True)
+    figures = table.filter(count > 0).select(
+        areas=pl.len(),
+        unique_areas=unique.sum(),
+        unique_records=count.filter(unique).sum(),
+        unknown_areas=unique.null_count(),
+        exact_areas=(pl.col("at_least") == pl.col("at_most")).sum(),
+        **{name: (pl.col(name) * count).sum() / count.sum().clip(1) for name in ("at_least", "at_most")},
     )
+    return figures.row(0, named=True)

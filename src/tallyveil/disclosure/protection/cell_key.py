@@ -1,4 +1,4 @@
-"""Cell key noise: the same records get the same noise, in every table and every run."""
+"""The cell key method (Fraser and Wooton, 2005): the same records get the same noise in every table and every run."""
 
 import hashlib
 from dataclasses import dataclass
@@ -17,48 +17,11 @@ from tallyveil.privacy.randomness import Randomness, derived_key
 KEYS = 2**31
 
 
-class Keyed(NamedTuple):
-    """The cells of a grid that are not 0."""
-
-    cells: Ints  # in the grid laid flat
-    keys: Ints  # below `KEYS`
-    units: Ints
-
-
-def cell_keys(request: Request) -> tuple[list[Keyed], str]:
-    """For each grid, and then a digest of the record keys.
-
-    A cell's key is the sum of the keys of the units in it. Those come from the secret key and each unit's own
-    identity, so nothing about the study bears on them. A unit's key also follows the number of its rows that lie
-    outside the cell. Otherwise two cells of the same units would share their noise, and differ by an exact count.
-    """
-    study, units, found = request.published.study, request.units(with_identities=True), []
-    identities = units.leaves * study.schema.size + units.cells if units.identities is None else units.identities
-    randomness = Randomness(derived_key(request.key, "record keys"))
-
-    def keys_of(identities: Ints, outside: Ints) -> Ints:
-        return randomness.at(np.column_stack([identities, outside])) % KEYS + KEYS  # never 0
-
-    keys = keys_of(identities, np.zeros_like(identities))
-    for grid in request.published.grids:
-        if units.owners is None:
-            areas, questions, totals = entries_of(sums(study, grid.kind, grid.questions, units.counted(study, keys)))
-            cells = areas * len(grid.questions) + questions
-            found.append(Keyed(cells, totals % KEYS, grid.shown.ravel()[cells].astype(np.int64)))
-        else:
-            cell_of, rows, inside = contributions(study, grid.kind, grid.questions, units, units.owners)
-            cells, at, sizes = np.unique(cell_of, return_inverse=True, return_counts=True)
-            totals = np.zeros_like(cells)
-            np.add.at(totals, at, keys_of(identities[rows], np.bincount(units.owners)[units.owners[rows]] - inside))
-            found.append(Keyed(cells, totals % KEYS, sizes))
-    return found, hashlib.sha256(np.unique(keys[units.counts > 0]).astype("<i8").tobytes()).hexdigest()
-
-
 @dataclass(frozen=True)
 class CellKey:
-    deviation: int = 3
+    deviation: int = 3  # the largest change to a count
     variance: float = 2.0
-    barred: int = 0
+    barred: int = 0  # No count from 1 to this is shown.
 
     def apply(self, request: Request) -> Protected:
         reach, cells, (keyed, basis) = self.deviation, [], cell_keys(request)
@@ -80,11 +43,14 @@ class CellKey:
         return Protected(request.showing(cells), rule, {}, basis)
 
     def chances(self) -> Floats:
-        """As [count - 1, noise + deviation]. The last row serves all larger counts."""
-        return np.array([self._widest(count) for count in range(1, self.deviation + self.barred + 2)])
+        """Build the perturbation table, as [count - 1, noise + deviation]. The last row serves all larger counts."""
+        return np.array([self._maximum_entropy(count) for count in range(1, self.deviation + self.barred + 2)])
 
-    def _widest(self, count: int) -> Floats:
-        """The distribution of greatest entropy with mean 0 and no more than the variance: exp(a d - b d^2)."""
+    def _maximum_entropy(self, count: int) -> Floats:
+        """Find the noise of maximum entropy with mean 0 and at most the variance (Marley and Leaver, 2011).
+
+        The probability of a noise d is proportional to exp(a d - b d^2), and a and b minimise the dual.
+        """
         noise = np.arange(-self.deviation, self.deviation + 1)
         is_allowed = (count + noise == 0) | (count + noise > self.barred)
         moments = np.array([noise, self.variance - noise**2])[:, is_allowed]
@@ -101,3 +67,40 @@ class CellKey:
                 "Raise the deviation or the variance."
             )
         return chances
+
+
+class KeyedCells(NamedTuple):
+    """The non-zero cells of one grid, with their keys."""
+
+    cells: Ints  # flat positions in the grid
+    keys: Ints  # each is below `KEYS`
+    units: Ints  # the number of units of privacy in each cell
+
+
+def cell_keys(request: Request) -> tuple[list[KeyedCells], str]:
+    """Return the cell keys of each grid, and a digest of the record keys.
+
+    A cell's key is the sum of the keys of the units in it. Those come from the secret key and each unit's own identity,
+    so nothing about the study affects them. A unit's key also depends on the number of its rows outside the cell.
+    Otherwise two cells of the same units would share their noise, and their difference would be exact.
+    """
+    study, units, found = request.published.study, request.units(with_identities=True), []
+    identities = units.leaves * study.schema.size + units.cells if units.identities is None else units.identities
+    randomness = Randomness(derived_key(request.key, "record keys"))
+
+    def keys_of(identities: Ints, outside: Ints) -> Ints:
+        return randomness.at(np.column_stack([identities, outside])) % KEYS + KEYS  # No key is 0.
+
+    keys = keys_of(identities, np.zeros_like(identities))
+    for grid in request.published.grids:
+        if units.owners is None:
+            areas, questions, totals = entries_of(sums(study, grid.kind, grid.questions, units.counted(study, keys)))
+            cells = areas * len(grid.questions) + questions
+            found.append(KeyedCells(cells, totals % KEYS, grid.shown.ravel()[cells].astype(np.int64)))
+        else:
+            cell_of, rows, inside = contributions(study, grid.kind, grid.questions, units, units.owners)
+            cells, at, sizes = np.unique(cell_of, return_inverse=True, return_counts=True)
+            totals = np.zeros_like(cells)
+            np.add.at(totals, at, keys_of(identities[rows], np.bincount(units.owners)[units.owners[rows]] - inside))
+            found.append(KeyedCells(cells, totals % KEYS, sizes))
+    return found, hashlib.sha256(np.unique(keys[units.counts > 0]).astype("<i8").tobytes()).hexdigest()

@@ -1,6 +1,7 @@
 """The sets of attributes whose joint counts published tables could give away.
 
-Attributes that readers know to go together, such as two sets of bands that were made from one age.
+Attributes are linked by a table, by a structural zero, or by a relation that readers know, such as that between two
+sets of bands made from one age.
 """
 
 from dataclasses import replace
@@ -8,8 +9,9 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from tallyveil.arrays import Bools, Histograms, Ints, histograms
+from tallyveil.arrays import Bools, Histograms, Ints
 from tallyveil.disclosure.attacks.equations import Equations
 from tallyveil.disclosure.solving.system import components
 from tallyveil.study.public import PublicStudy
@@ -17,44 +19,11 @@ from tallyveil.study.schema import Table
 from tallyveil.study.settings import ImpossibleSettings
 
 
-def with_relations(study: PublicStudy, truth: Histograms) -> PublicStudy:
-    """The study with the pairs of values that nobody has made impossible, for each pair of related attributes.
-
-    Two are related if they are read from one column. So are two whose pairs in use form no cycle, as with nested or
-    overlapping bands: whoever knows those pairs can work out their joint table from the two margins.
-    """
-    schema, columns, occupied = study.schema, study.settings.columns, np.unique(truth.indices)
-    possible, rules = study.rules.possible, list(study.settings.impossible)
-    for pair in combinations(schema.attributes, 2):
-        table = Table("", pair)
-        grouping = schema.grouping(table)
-        in_use = (np.bincount(grouping[occupied], minlength=table.size) > 0).reshape(table.shape)
-        headings = {((own.name in columns and columns[own.name].heading) or own.name).casefold() for own in pair}
-        if not in_use.all() and (len(headings) == 1 or _has_no_cycle(in_use)):
-            possible = possible & in_use.ravel()[grouping]
-            # One rule is enough to show that the two are tied.
-            nobody = zip(pair, np.argwhere(~in_use)[0], strict=True)
-            rules.append(ImpossibleSettings(where={own.name: [own.labels[at]] for own, at in nobody}))
-    settings = study.settings.model_copy(update={"impossible": rules})
-    return replace(study, settings=settings, rules=replace(study.rules, possible=possible))
-
-
-def _has_no_cycle(in_use: Bools) -> bool:
-    """A graph is a forest if it has as many vertices as it has edges and components."""
-    if min(in_use.any(axis=0).sum(), in_use.any(axis=1).sum()) < 2:  # one of the two does not vary
-        return False
-    rows, columns = np.nonzero(in_use)
-    return bool(
-        len(rows) + components(histograms(rows, columns, np.ones_like(rows), (len(in_use), in_use.shape[1])))[0]
-        == sum(in_use.shape)
-    )
-
-
 class Crossings(NamedTuple):
-    """Each is a grouping of the classes, by some attributes in all the detail that any table gives them."""
+    """Groupings of the classes, each by some attributes in all the detail that any table gives them."""
 
-    published: list[Ints]  # those of one table, or of one rule
-    implied: list[Ints]  # those that only a cycle of tables ties together, as sex*age, age*race and race*sex do
+    published: list[Ints]  # the attributes of one table, or of one structural zero
+    implied: list[Ints]  # attributes that only a cycle of tables links, as sex*age, age*race and race*sex do
 
 
 def crossings_of(equations: Equations) -> Crossings:
@@ -80,10 +49,10 @@ def crossings_of(equations: Equations) -> Crossings:
 
 
 def _cliques(ties: list[frozenset[int]]) -> list[frozenset[int]]:
-    """Of a triangulation, by eliminating first the attribute that has the fewest neighbours.
+    """Find the cliques of a triangulation, by always eliminating the attribute that has the fewest neighbours.
 
-    The cliques make a decomposable model, in which their margins are all that limits any count (Dobra and Fienberg,
-    doi 10.1073/pnas.97.22.11885). So no wider set of attributes need be looked at.
+    The cliques make a decomposable model, in which their margins are all that bounds any count (Dobra and Fienberg,
+    doi:10.1073/pnas.97.22.11885). So no wider set of attributes need be examined.
     """
     cliques = []
     while axes := sorted(frozenset[int]().union(*ties)):
@@ -92,3 +61,32 @@ def _cliques(ties: list[frozenset[int]]) -> list[frozenset[int]]:
         cliques.append(around[axis])
         ties = [*(tie for tie in ties if axis not in tie), around[axis] - {axis}]
     return cliques
+
+
+def with_relations(study: PublicStudy, truth: Histograms) -> PublicStudy:
+    """For each pair of related attributes, make structural zeros of the pairs of values that nobody has.
+
+    Two attributes are related if they are read from one column. They are also related if their pairs in use form no
+    cycle, as with nested or overlapping bands: whoever knows those pairs can derive the joint table from its margins.
+    """
+    schema, columns, occupied = study.schema, study.settings.columns, np.unique(truth.indices)
+    possible, rules = study.rules.possible, list(study.settings.impossible)
+    for pair in combinations(schema.attributes, 2):
+        table = Table("", pair)
+        grouping = schema.grouping(table)
+        in_use = (np.bincount(grouping[occupied], minlength=table.size) > 0).reshape(table.shape)
+        headings = {((own.name in columns and columns[own.name].heading) or own.name).casefold() for own in pair}
+        if not in_use.all() and (len(headings) == 1 or _has_no_cycle(in_use)):
+            possible = possible & in_use.ravel()[grouping]
+            # One rule is enough to show that the two are linked.
+            nobody = zip(pair, np.argwhere(~in_use)[0], strict=True)
+            rules.append(ImpossibleSettings(where={own.name: [own.labels[at]] for own, at in nobody}))
+    settings = study.settings.model_copy(update={"impossible": rules})
+    return replace(study, settings=settings, rules=replace(study.rules, possible=possible))
+
+
+def _has_no_cycle(in_use: Bools) -> bool:
+    """Whether the bipartite graph of pairs in use is a forest: its edges and components add up to its vertices."""
+    if min(in_use.any(axis=0).sum(), in_use.any(axis=1).sum()) < 2:  # One of the two attributes is constant.
+        return False
+    return bool(in_use.sum() + components(csr_array(in_use))[0] == sum(in_use.shape))

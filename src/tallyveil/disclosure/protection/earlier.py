@@ -1,4 +1,4 @@
-"""The tables of earlier runs, put in the terms of this run's study so that all can be protected together."""
+"""Translating earlier runs' tables into this run's study, so that suppression can protect them all together."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,16 +16,16 @@ from tallyveil.study.schema import Schema, Variable, refines
 
 
 class UnsafeBesideEarlierError(InputError):
-    """The message is only the cause. Whoever knows the earlier runs says which they are, and what to do."""
+    """The message gives only the cause. `History.held` adds which runs are meant, and what to do."""
 
 
-class Earlier(NamedTuple):
+class EarlierRun(NamedTuple):
     tables: Published
-    is_adopted: bool  # so it may have kept less than is promised now
+    is_adopted: bool  # An adopted run may have protected less than `protect` now promises.
 
 
 @dataclass(frozen=True)
-class Joint:
+class JointTables:
     """The true counts of every cell of this run and of earlier ones. This run's grids and questions come first."""
 
     published: Published
@@ -35,15 +35,17 @@ class Joint:
     was_adopted: list[Bools]  # shown by an adopted run
 
     @property
-    def has_news(self) -> bool:
+    def has_new_cells(self) -> bool:
+        """Whether this run has a cell that no earlier run showed or hid."""
         pairs = zip(self.own_part(self.was_shown), self.own_part(self.was_hidden), strict=True)
         return not all((shown | hidden).all() for shown, hidden in pairs)
 
     def own_part(self, masks: list[Bools]) -> list[Bools]:
+        """Cut masks over the joint tables down to this run's cells."""
         return [mask[:, : len(grid.questions)] for grid, mask in zip(self.own.grids, masks, strict=False)]
 
     def shown_among(self, masks: list[Bools]) -> str:
-        """One of these cells that an earlier run showed, in words, or nothing."""
+        """Describe one of these cells that an earlier run showed, or return "" if there is none."""
         for grid, mask, was_shown in zip(self.published.grids, masks, self.was_shown, strict=True):
             for area, question in np.argwhere(mask & was_shown)[:1].tolist():
                 name = self.published.study.area_names(grid.kind)[area]
@@ -51,7 +53,7 @@ class Joint:
         return ""
 
 
-def joint_tables(own: Published, earlier: Sequence[Earlier], truth: Histograms) -> Joint:
+def joint_tables(own: Published, earlier: Sequence[EarlierRun], truth: Histograms) -> JointTables:
     study, translated = own.study, []
     for run, is_adopted in earlier:
         _require_rules(study, run.study)
@@ -61,10 +63,9 @@ def joint_tables(own: Published, earlier: Sequence[Earlier], truth: Histograms) 
             study, positions = _with_questions(study, grid.questions)
             translated.append((kind, positions, grid.shown[areas], is_adopted))
     schema, wanted = study.schema, defaultdict(list)
-    for kind, positions in [
-        *((grid.kind, grid.questions.positions) for grid in own.grids),
-        *(t[:2] for t in translated),
-    ]:
+    for grid in own.grids:
+        wanted[grid.kind].append(_widened(grid.questions.positions, schema))
+    for kind, positions, _, _ in translated:
         wanted[kind].append(_widened(positions, schema))
     asked = {kind: distinct(schema, np.vstack(parts)) for kind, parts in wanted.items()}
     true = publish(study, asked, truth) if earlier else own
@@ -76,7 +77,7 @@ def joint_tables(own: Published, earlier: Sequence[Earlier], truth: Histograms) 
         was_shown[number][:, at] |= shown != HIDDEN
         was_hidden[number][:, at] |= shown == HIDDEN
         was_adopted[number][:, at] |= (shown != HIDDEN) & is_adopted
-    return Joint(true, own, was_shown, was_hidden, was_adopted)
+    return JointTables(true, own, was_shown, was_hidden, was_adopted)
 
 
 def _require_rules(study: PublicStudy, earlier: PublicStudy) -> None:
@@ -86,18 +87,21 @@ def _require_rules(study: PublicStudy, earlier: PublicStudy) -> None:
 
 
 def _leaves_in(study: PublicStudy, earlier: PublicStudy) -> Ints:
-    """The earlier finest area that each leaf lies in."""
+    """Find the earlier study's finest area in which each leaf lies."""
     finest = earlier.codes.name
     if finest not in study.areas or (leaves := earlier.index.positions(study.areas[finest].cast(pl.String))).min() < 0:
         raise UnsafeBesideEarlierError(
             f"This study does not have the same list of {finest} areas, so the tables cannot be compared. Give it that "
-            "list, and choose the areas to publish with --levels."
+            "list, and choose the areas to publish with `levels=`."
         )
     return leaves
 
 
 def _with_kind(study: PublicStudy, name: str, area_of: Ints, earlier: PublicStudy) -> tuple[PublicStudy, str, Ints]:
-    """The kind of area that parts the leaves in this way, which is added if need be, and each area's earlier number."""
+    """Find the kind of area that partitions the leaves as `area_of` does, adding it as an overlay if need be.
+
+    Return the study, that kind, and the number that each of its areas had in the earlier run.
+    """
     declared = study.settings.areas
 
     def is_same(kind: str) -> bool:
@@ -108,15 +112,21 @@ def _with_kind(study: PublicStudy, name: str, area_of: Ints, earlier: PublicStud
     if (kind := next(filter(is_same, kinds), None)) is None:
         kind = f"{name} (earlier {len(declared.overlays)})"
         codes = earlier.area_names(name).gather(pl.Series(area_of).replace(-1, None)).alias(kind)
-        areas = declared.model_copy(update={"overlays": [*declared.overlays, kind]})
-        settings = study.settings.model_copy(update={"areas": areas})
-        study = replace(study, settings=settings, areas=study.areas.with_columns(codes))
+        study = with_overlays(study, [codes])
     members = study.members(kind)
     return study, kind, area_of[members.indices[members.indptr[:-1]]]
 
 
+def with_overlays(study: PublicStudy, columns: list[pl.Series]) -> PublicStudy:
+    """Add an overlay for each of these columns, which give every leaf's area."""
+    declared = study.settings.areas
+    areas = declared.model_copy(update={"overlays": [*declared.overlays, *(column.name for column in columns)]})
+    settings = study.settings.model_copy(update={"areas": areas})
+    return replace(study, settings=settings, areas=study.areas.with_columns(columns))
+
+
 def _with_questions(study: PublicStudy, questions: Questions) -> tuple[PublicStudy, Ints]:
-    """Their positions in the study, which gains any recode that they need."""
+    """Translate earlier questions into positions in the study, which gains any recode that they need."""
     columns = {}
     for variable, asked in zip(questions.variables, questions.positions.T, strict=True):
         if (asked != ALL).any():
@@ -129,7 +139,7 @@ def _with_questions(study: PublicStudy, questions: Questions) -> tuple[PublicStu
 
 
 def _with_variable(study: PublicStudy, theirs: Variable, attribute: Variable) -> tuple[PublicStudy, int, Ints]:
-    """The number of a variable that means the same, and the position there of each of their labels."""
+    """Find or add a variable that means the same as `theirs`. Return its number, and the position of each label."""
     variables = study.schema.attributes + study.schema.recodes
     source = next((each for each in variables if each.name == attribute.name), None)
     if source is None:
@@ -154,6 +164,6 @@ def _with_variable(study: PublicStudy, theirs: Variable, attribute: Variable) ->
 
 
 def _widened(positions: Ints, schema: Schema) -> Ints:
-    """With a column for each variable that was added since."""
+    """Add a column of `ALL` for each variable that the schema has gained since."""
     added = len(schema.attributes + schema.recodes) - positions.shape[1]
     return np.pad(positions, ((0, 0), (0, added)), constant_values=ALL)

@@ -1,6 +1,6 @@
-"""When two runs of `protect` on one data set show no more than a single run would.
+"""The record of what `protect` has published from a data set, and the terms that it sets for every later run.
 
-What `protect` has published from a data set, which binds every later run.
+A later run is allowed only if all the runs together reveal no more than a single run of all their tables would.
 """
 
 import json
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from tallyveil.disclosure.protection.earlier import Earlier, UnsafeBesideEarlierError
+from tallyveil.disclosure.protection.earlier import EarlierRun, UnsafeBesideEarlierError
 from tallyveil.disclosure.protection.suppression import Suppress
 from tallyveil.disclosure.tables.entries import Reading
 from tallyveil.disclosure.tables.reading import read_published
@@ -45,19 +45,19 @@ OTHER_SWAPS = "It swaps other households, and the differences would show which. 
 
 @dataclass(frozen=True)
 class RunTerms:
-    """What a later run must keep to."""
+    """What a later run must keep to. The ledger stores it as JSON under these field names."""
 
     method: str
     settings: dict[str, Any]
     identifier: str | None
-    exact: list[str]
+    exact: list[str]  # the invariants, as table@level
     columns: list[str]
     records: str | None  # a digest of those columns
     basis: str | None = None  # see `Protected.basis`
     is_adopted: bool = False
 
 
-class Run(NamedTuple):
+class RecordedRun(NamedTuple):
     id: str
     time: str
     folder: str
@@ -71,20 +71,20 @@ class History:
     """The runs are listed in the ledger, and a copy of each one's tables is kept beside it."""
 
     def __init__(self, ledger: Accountant, dataset: DataSet) -> None:
-        """`dataset` should be known by its areas' totals too."""
+        """`dataset` should come from `with_area_totals`, so that a near copy of the records is recognised."""
         self._ledger, self._dataset = ledger, dataset
         self._copies = ledger.path.with_name(f"{ledger.path.stem}-published")
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RecordedRun]:
         if not self._ledger.path.exists():
             return []
         with transaction(self._ledger.path, self._dataset) as entries:
             rows = entries.rows("protections", "id, time, folder, terms", "withdrawn IS NULL")
-        return [Run(name, time, folder, RunTerms(**json.loads(terms))) for name, time, folder, terms in rows]
+        return [RecordedRun(name, time, folder, RunTerms(**json.loads(terms))) for name, time, folder, terms in rows]
 
     @contextmanager
-    def held(self) -> Iterator[list[Run]]:
-        """Yield the runs so far. Others wait until the block ends, since two at once would not see each other."""
+    def held(self) -> Iterator[list[RecordedRun]]:
+        """Lock the history and yield the runs so far. Without the lock, concurrent runs would not see each other."""
         with writing(self._copies):
             self._copies.mkdir(mode=0o700, exist_ok=True)
         with FileLock(self._copies / "lock"):
@@ -98,20 +98,20 @@ class History:
                     f"This run is not safe beside the tables of the same data set that were protected "
                     f"{' and '.join(run.in_words() for run in runs[-3:])}. {error}\n"
                     "Nothing was written. If those tables were never published, take them off the record with "
-                    "`tallyveil ledger withdraw`. To try methods without a record, use --seed."
+                    "`tallyveil ledger withdraw`. To try methods without a record, use `seed=`."
                 ) from None
 
-    def tables_of(self, run: Run) -> Earlier:
+    def tables_of(self, run: RecordedRun) -> EarlierRun:
         copy = self._copies / run.id
         try:
-            return Earlier(read_published(copy / TABLES, load_study(copy / LAYOUT), Reading()), run.terms.is_adopted)
+            return EarlierRun(read_published(copy / TABLES, load_study(copy / LAYOUT), Reading()), run.terms.is_adopted)
         except InputError:
             raise UnsafeBesideEarlierError(
                 f"Their copy in {copy} is missing or damaged. Put the files of {run.folder} there."
             ) from None
 
     def record(self, files: Path, folder: Path, terms: RunTerms) -> None:
-        """Before the `files` are published as `folder`, so that nothing is ever out without a record."""
+        """Record a run. Call it before `files` is published as `folder`, so that nothing is public without a record."""
         name = uuid.uuid4().hex
         with published_whole(self._copies / name, private=True) as staging:
             for file in files.iterdir():
@@ -121,7 +121,7 @@ class History:
             entries.add("protections", id=name, folder=str(folder.resolve()), terms=json.dumps(asdict(terms)))
 
     def withdraw(self, folder: Path) -> None:
-        """Of the runs to that folder, the latest. The folder itself need no longer exist."""
+        """Withdraw the latest run that went to this folder. The folder itself need no longer exist."""
         runs, path = self.runs(), folder.resolve()
         if not (own := [run for run in runs if path in (Path(run.folder), Path(run.folder).parent)]):
             listed = "; ".join(run.in_words() for run in runs) or "none"
@@ -131,13 +131,13 @@ class History:
 
 
 def terms_beside(
-    earlier: list[Run], study: PublicStudy, source: TableSource | None, method: str, settings: dict[str, Any]
+    earlier: list[RecordedRun], study: PublicStudy, source: TableSource | None, method: str, settings: dict[str, Any]
 ) -> RunTerms:
-    """This run's terms, if they are those of the earlier runs."""
+    """Return this run's terms, or refuse the run if they differ from those of an earlier one."""
     digest = cache(lambda *columns: digest_of_columns(study, source, columns))
     identifier, columns = study.settings.records.identifier, columns_used(study)
     exact = sorted({f"{'*'.join(sorted(study.schema.table(r.table).crossed))}@{r.level}" for r in study.settings.exact})
-    plain = json.loads(json.dumps(settings))  # as it will be read back
+    plain = json.loads(json.dumps(settings))  # Compare the settings in the form that the ledger gives back.
     own = RunTerms(method, plain, identifier and identifier.casefold(), exact, columns, digest(*columns))
     for theirs in (run.terms for run in earlier):
         if theirs.basis is None:
@@ -161,14 +161,15 @@ def terms_beside(
     return own
 
 
-def with_basis(terms: RunTerms, basis: str, earlier: list[Run]) -> RunTerms:
+def with_basis(terms: RunTerms, basis: str, earlier: list[RecordedRun]) -> RunTerms:
+    """Add this run's basis to its terms, or refuse the run if an earlier one had another basis."""
     if any(run.terms.basis != basis for run in earlier):
         raise UnsafeBesideEarlierError(OTHER_BASIS.get(terms.method, OTHER_SWAPS))
     return replace(terms, basis=basis)
 
 
 def terms_of_adopted(about: dict[str, Any], study: PublicStudy, source: TableSource | None) -> RunTerms:
-    """For tables that have no record. Only their rule tells their settings, and nothing tells their basis."""
+    """Infer the terms of tables that have no record. Only their rule gives their settings, and nothing their basis."""
     numbers = [int(number) for number in re.findall(r"\d+", about["rule"])]
     settings, basis = dict[str, Any](), None
     if about["method"] == "suppress":

@@ -1,4 +1,4 @@
-"""Publishing fewer, larger categories and areas."""
+"""Global recoding: publishing fewer and larger categories and areas."""
 
 import hashlib
 from collections import defaultdict
@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Bools, Ints, histograms
-from tallyveil.disclosure.protection.complements import Pattern, hiding, with_complements
+from tallyveil.disclosure.protection.complements import Pattern, either, hiding, with_complements
+from tallyveil.disclosure.protection.earlier import with_overlays
 from tallyveil.disclosure.protection.request import Protected, Request, distinct_units
 from tallyveil.disclosure.tables.published import (
     ALL,
@@ -44,12 +45,12 @@ class Merge:
         size, overlays = self.min_size or (None if self.merge else DEFAULT_SIZE), study.settings.areas.overlays
         study, renamed = _with_merged_areas(study, request.units(), size) if size else (study, {})
         wanted, kinds = defaultdict(list), {}
-        for grid, exact in zip(request.published.grids, request.exact, strict=True):
-            questions = replace(grid.questions, positions=grid.questions.positions[~exact])
+        for grid, invariant in zip(request.published.grids, request.exact, strict=True):
+            questions = replace(grid.questions, positions=grid.questions.positions[~invariant])
             for name in (name for name in self.merge if name not in levels):
                 questions = _coarsened(questions, study.schema.variable(name))
             kind = levels[finest] if grid.kind in levels[finest:] else grid.kind
-            wanted[grid.kind].append(grid.questions.positions[exact])
+            wanted[grid.kind].append(grid.questions.positions[invariant])
             wanted[renamed.get(kind, kind)].append(questions.positions)
             if len(questions):
                 kinds[renamed.get(kind, kind)] = grid.kind in overlays
@@ -72,7 +73,7 @@ class Merge:
         return " ".join(rules)
 
     def _basis(self, study: PublicStudy, levels: list[str], withheld: dict[str, Bools]) -> str:
-        """Two runs could be differenced unless they have the same areas and the same merged categories."""
+        """Hash the areas and the merged categories. Two runs that differ in either could be differenced."""
         shown = (pl.Series(f"*{kind}", own[study.area_of(kind)]) for kind, own in sorted(withheld.items()))
         areas = study.areas.select(sorted({*levels, *withheld})).with_columns(shown).sort(study.codes.name)
         recodes = [
@@ -84,7 +85,7 @@ class Merge:
 def _withheld(
     study: PublicStudy, request: Request, kinds: dict[str, bool], finest: str, size: int | None
 ) -> dict[str, Bools]:
-    """For each published kind of area, those to hide. `kinds` says which are overlays, as only those can have any."""
+    """Mark the areas to hide in each published kind. `kinds` says which are overlays, as only those can have any."""
     total, units = whole_tables(study.schema, [study.schema.table("total")]), request.units()
     unbounded = replace(study, rules=replace(study.rules, bounds=()))
     true = publish(unbounded, dict.fromkeys(kinds, total), request.truth)
@@ -92,24 +93,24 @@ def _withheld(
     hidden = [_splits(study, kind, finest)[:, None] & ~own for kind, own in zip(kinds, fixed, strict=True)]
     if size:
         sizes = (distinct_units(study, kind, total, units) for kind in kinds)
-        small = [(each > 0) & (each < size) & ~own for each, own in zip(sizes, fixed, strict=True)]
-        hidden = [np.logical_or(*pair) for pair in zip(hidden, small, strict=True)]
+        hidden = either(hidden, ((each > 0) & (each < size) & ~own for each, own in zip(sizes, fixed, strict=True)))
         # Empty areas play no part in the search.
         tables = hiding(true, [own & (grid.shown > 0) for own, grid in zip(hidden, true.grids, strict=True)], NO_LIMIT)
         nothing = [np.zeros_like(own) for own in fixed]
         further = with_complements(Pattern(tables, nothing, fixed, nothing), units, size, request.rng("merging"))
-        hidden = [np.logical_or(*pair) for pair in zip(hidden, further, strict=True)]
+        hidden = either(hidden, further)
     return {kind: own[:, 0] for kind, own in zip(kinds, hidden, strict=True)}
 
 
 def _splits(study: PublicStudy, kind: str, level: str) -> Bools:
-    """Which areas hold only a part of some area of the level."""
+    """Mark the areas of this kind that hold only a part of some area of the level."""
     members = study.members(level)
     shared = (study.members(kind) @ members.T).tocoo()
     return np.bincount(shared.row, shared.data < np.diff(members.indptr)[shared.col], shared.shape[0]) > 0
 
 
 def _without(study: PublicStudy, grid: Grid, areas: Bools | None) -> Grid:
+    """Hide all but the invariants in these areas."""
     if areas is None or not areas.any():
         return grid
     hidden = areas[:, None] & ~must_be_exact(study, grid.kind, grid.questions)
@@ -117,7 +118,7 @@ def _without(study: PublicStudy, grid: Grid, areas: Bools | None) -> Grid:
 
 
 def _coarsened(questions: Questions, recode: Variable) -> Questions:
-    """A question that parts one of the recode's groups is asked of each whole group that it touches."""
+    """Replace each question that splits a group of the recode with one for each whole group that it touches."""
     own = [at for at, variable in enumerate(questions.variables) if variable.axis == recode.axis]
     conditions, condition_of = np.unique(questions.positions[:, own], axis=0, return_inverse=True)
     parts = [questions.positions[:0]]
@@ -126,9 +127,8 @@ def _coarsened(questions: Questions, recode: Variable) -> Questions:
         for at, label in zip(own, condition, strict=True):
             meets &= (questions.variables[at].label_of_value == label) | (label == ALL)
         rows, touched = questions.positions[condition_of.ravel() == number], np.unique(recode.label_of_value[meets])
-        if np.array_equal(meets, np.isin(recode.label_of_value, touched)) and (
-            len(touched) != 1 or (condition == ALL).all()
-        ):
+        is_whole_groups = np.array_equal(meets, np.isin(recode.label_of_value, touched))
+        if is_whole_groups and (len(touched) != 1 or (condition == ALL).all()):
             parts.append(rows)
             continue
         for group in touched:
@@ -138,7 +138,7 @@ def _coarsened(questions: Questions, recode: Variable) -> Questions:
 
 
 def _with_merged_areas(study: PublicStudy, units: Units, size: int) -> tuple[PublicStudy, dict[str, str]]:
-    """Each level that has small areas gets an overlay to stand for it. Those nest as the levels do."""
+    """Add an overlay of merged areas for each level that has small ones. The overlays nest as the levels do."""
     above, columns, renamed = np.zeros(study.tree.leaves, np.int64), [], {}
     for depth, level in enumerate(study.tree.levels):
         first = study.tree.first_leaves[depth]
@@ -149,19 +149,14 @@ def _with_merged_areas(study: PublicStudy, units: Units, size: int) -> tuple[Pub
             if name in (*study.areas.columns, *study.settings.attributes, *study.settings.recodes):
                 raise InputError(f'The merged areas will be called "{name}", and the study already uses that name.')
             code = pl.col("code")
-            named = (
-                pl.when(pl.len() > 1).then(code.first() + " to " + code.last()).otherwise(code.first()).over("group")
-            )
-            names = pl.DataFrame({"code": study.area_names(level), "group": groups}).select(named).to_series()
-            columns.append(names.gather(study.area_of(level)).alias(name))
-    areas = study.settings.areas.model_copy(update={"overlays": [*study.settings.areas.overlays, *renamed.values()]})
-    return replace(
-        study, settings=study.settings.model_copy(update={"areas": areas}), areas=study.areas.with_columns(columns)
-    ), renamed
+            span = pl.when(pl.len() > 1).then(code.first() + " to " + code.last()).otherwise(code.first())
+            names = pl.DataFrame({"code": study.area_names(level), "group": groups}).select(span.over("group"))
+            columns.append(names.to_series().gather(study.area_of(level)).alias(name))
+    return with_overlays(study, columns), renamed
 
 
 def _runs_of_at_least(units: Units, area_of: Ints, parents: Ints, size: int) -> Ints:
-    """Each area's run. A run ends when it has enough units. What is left of a parent joins its last run."""
+    """Number runs of consecutive areas with at least `size` units each. A parent's remainder joins its last run."""
     areas, ends = area_of[units.leaves], np.zeros(len(parents), bool)
     records = np.bincount(areas, units.counts, len(parents)).astype(np.int64).tolist()
     owners = np.zeros_like(areas) if units.owners is None else units.owners

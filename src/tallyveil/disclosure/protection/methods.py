@@ -1,8 +1,8 @@
-"""The protections by name, and their settings."""
+"""The protection methods by name, and the checks on their settings."""
 
 import json
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal
 
 from tallyveil.disclosure.protection.cell_key import CellKey
 from tallyveil.disclosure.protection.merging import Merge
@@ -12,6 +12,10 @@ from tallyveil.disclosure.protection.suppression import Suppress
 from tallyveil.disclosure.protection.swapping import Swap, TargetedSwap
 from tallyveil.errors import InputError
 from tallyveil.study.validation import require_among
+
+type MethodName = Literal[
+    "swap", "targeted-swap", "suppress", "round", "random-round", "controlled-round", "merge", "cell-key"
+]
 
 METHODS: dict[str, Any] = {
     "swap": Swap,
@@ -35,12 +39,10 @@ LIMITS = {
 
 
 def method_named(name: str, **settings: Any) -> Method:
-    """Settings that are None take their defaults."""
+    """Make a method from its name and settings. A setting that is None takes its default."""
     require_among(name, list(METHODS), "a method")
-    given, own = (
-        {key: value for key, value in settings.items() if value is not None},
-        [f.name for f in fields(METHODS[name])],
-    )
+    given = {key: value for key, value in settings.items() if value is not None}
+    own = [field.name for field in fields(METHODS[name])]
     for key, value in given.items():
         if key not in own:
             raise InputError(f'The method "{name}" takes no {key}. It takes {", ".join(own)}.')
@@ -54,7 +56,7 @@ def method_named(name: str, **settings: Any) -> Method:
 
 
 def method_from_words(words: str) -> Method:
-    """Such as "round base=10", or "merge merge=age_band+ward"."""
+    """Parse a method that is written as text, such as "round base=10" or "merge merge=age_band+ward"."""
     name, *pairs = words.split() or [""]
     settings: dict[str, Any] = {}
     for key, _, text in (pair.partition("=") for pair in pairs):

@@ -1,4 +1,4 @@
-"""Tables under a traditional protection."""
+"""The `protect` function: tables under a traditional method of statistical disclosure control."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from tallyveil.assess.roles import roles_of
 from tallyveil.disclosure.attacks.adversary import People, people_in
 from tallyveil.disclosure.attacks.attack import read_truth
 from tallyveil.disclosure.protection.history import History, terms_beside, with_basis
-from tallyveil.disclosure.protection.methods import method_named
+from tallyveil.disclosure.protection.methods import MethodName, method_named
 from tallyveil.disclosure.protection.request import Protected, Request
 from tallyveil.disclosure.protection.suppression import Suppress
 from tallyveil.disclosure.tables.columns import PLACES
@@ -57,15 +57,29 @@ NO_GUARANTEE = "This method is not differentially private, and carries no formal
 NO_HOUSEHOLDS = "[roles] names no household column, so each record was swapped as a household of its own."
 SHOW_SMALL_COUNTS = ("swap", "targeted-swap", "merge")
 WHICH_TABLES = (
-    "Which tables are wanted? Name them with --tables, or as tables under [publish]. This method shows small counts as "
-    "they are, so a table of all the attributes together would give away most people who are unique."
+    "Which tables are wanted? Name them with `tables=`, or as tables under [publish]. This method shows small counts "
+    "as they are, so a table of all the attributes together would give away most people who are unique."
 )
 
 
-class Protection(Release):
-    """The output of `protect`. Its `figures` are for the data's keeper alone."""
+class ProtectionFigures(TypedDict):
+    """Some methods add counts of their own, such as `small_cells` or `households_moved`."""
 
-    def __init__(self, folder: Path, figures: dict[str, Any]) -> None:
+    folder: str
+    format: int
+    method: str
+    rule: str
+    guarantee: str
+    notice: str | None
+    cells: int
+    hidden: int
+    notes: list[str]
+
+
+class Protection(Release):
+    """The output of `protect`. Its `figures` are confidential, and are only for whoever keeps the records."""
+
+    def __init__(self, folder: Path, figures: ProtectionFigures) -> None:
         super().__init__(folder, Release.open(folder).statement)
         self.figures = figures
 
@@ -79,7 +93,7 @@ def protect(
     study: StudySource,
     out: str | PathLike[str],
     *,
-    method: str,
+    method: MethodName | str,
     tables: str | Sequence[str] = (),
     levels: str | Sequence[str] = (),
     seed: int | None = None,
@@ -90,29 +104,49 @@ def protect(
     progress: bool = False,
     **settings: Any,
 ) -> Protection:
-    """Protect the study's `[publish]` tables, or `tables` at `levels`, into the new or empty folder `out`.
+    """Protect tables by a traditional method. None of these methods is differentially private.
 
-    `settings` are the method's own, such as `base=10`. Random choices come from a lasting secret `key` file. The run
-    is recorded in the `ledger`, and is protected together with earlier runs on the same data set, or else refused.
-    With a `seed` the result is a confidential simulation, of which no record is kept.
+    The run is recorded in the ledger. It is protected together with earlier runs on the same data set, or refused.
+
+    Args:
+        study: A `Study`, the path of a study, or its settings.
+        out: A new or empty folder.
+        method: The name of the method, such as "suppress" or "cell-key".
+        tables: The tables to publish. The default is those under `[publish]`.
+        levels: The kinds of area to publish them for.
+        seed: Make a repeatable, confidential simulation, of which no record is kept.
+        key: The lasting secret key file from which random choices come. By default it is beside the ledger.
+        areas: The public list of areas, in place of the study's.
+        records: The confidential records, in place of the study's.
+        ledger: The ledger's file, in place of the default.
+        progress: Show progress on standard error.
+        **settings: The method's own settings, such as `base=10` or `threshold=3`.
+
+    Raises:
+        InputError: A setting is faulty, a small count cannot be protected, or the run is unsafe beside an earlier one.
+
+    Examples:
+        >>> rounded = tv.protect(tv.Study.example(), "out", method="round", base=10, tables="sex")
+        >>> (rounded.table("sex", "ward")["count"] % 10).max()
+        0
     """
     records = records_of(study, records)
     if "merge" in settings:
         settings["merge"] = listed(settings["merge"] or ()) or None
     chosen = method_named(method, **settings)
     if seed is not None and key is not None:
-        raise InputError("Give either a seed or a key.")
+        raise InputError("Give either `seed=` or `key=`.")
     with new_folder(out) as folder, progress_bar("Protecting", None, progress), ExitStack() as stack:
         loaded = in_declared_order(load_study(study, areas))
         require_confirmed(loaded.document, loaded.settings)
         require_free_names(loaded, PLACES)
         if method in SHOW_SMALL_COUNTS and not (listed(tables) or loaded.settings.publish.tables):
             raise InputError(WHICH_TABLES)
-        read, book = read_truth(with_every_row(loaded), records), Accountant(ledger)
-        secret = lasting_key(Path(key or book.path.with_name(KEY_FILE))) if seed is None else simulation_key(seed)
+        read, accountant = read_truth(with_every_row(loaded), records), Accountant(ledger)
+        secret = lasting_key(Path(key or accountant.path.with_name(KEY_FILE))) if seed is None else simulation_key(seed)
         request = request_for(loaded, read, records, listed(tables), listed(levels), secret)
         if seed is None:
-            history = History(book, with_area_totals(dataset_of(loaded, read), loaded, read))
+            history = History(accountant, with_area_totals(dataset_of(loaded, read), loaded, read))
             earlier = stack.enter_context(history.held())
             terms = terms_beside(earlier, loaded, records, method, asdict(cast(Any, chosen)))
             if isinstance(chosen, Suppress) and chosen.complements:
@@ -132,13 +166,13 @@ def protect(
                 history.record(staging, result, with_basis(terms, protected.basis, earlier))
     notes = [NO_HOUSEHOLDS] if "swap" in method and not household_column(loaded) else []
     counts = {"cells": protected.published.cells, "hidden": protected.published.hidden, **protected.figures}
-    return Protection(result, {"folder": str(result), **about, **counts, "notes": notes})
+    return Protection(result, cast("ProtectionFigures", {"folder": str(result), **about, **counts, "notes": notes}))
 
 
 def request_for(
     study: PublicStudy, read: Records, source: TableSource | None, tables: list[str], levels: list[str], key: bytes
 ) -> Request:
-    """The records' further columns are read only if a method asks for them."""
+    """Tabulate the true tables for a method. Identifiers and households are read only if the method asks for them."""
     published = publish(*choose_tables(study, tables, levels, with_exact=True), truth := read.every_row)
 
     def units(*, with_identities: bool = False) -> Units:
@@ -152,27 +186,29 @@ def request_for(
 
 
 def household_column(study: PublicStudy) -> str | None:
-    """With no households, the rows of one unit of privacy still move together."""
+    """Name the column of rows that are swapped together: the household, or else the unit of privacy's identifier."""
     return study.settings.roles.household or study.settings.records.identifier
 
 
 def _households(
     study: PublicStudy, truth: Histograms, records: TableSource | None, column: str | None
 ) -> tuple[People, Ints]:
-    """An identifier need be unique only within its leaf. Those who have no household never move."""
+    """Return the records and each one's household number, or -1 for those in none, who are never swapped.
+
+    A household's identifier need be unique only within its leaf.
+    """
     if not column:
         people = people_in(truth)
         at_home = study.schema.where(roles_of(study).in_households)[people.cells]
         return people, np.where(at_home, np.cumsum(at_home) - 1, -1)
     leaves, cells, labels = read_labelled(study, records, column, once=False)
     number = pl.when(pl.col("label").is_not_null()).then(pl.struct("leaf", "label")).rank("dense").fill_null(0)
-    return People(leaves, cells), pl.DataFrame({"leaf": leaves, "label": labels}).select(
-        number
-    ).to_series().to_numpy().astype(np.int64) - 1
+    numbers = pl.DataFrame({"leaf": leaves, "label": labels}).select(number).to_series()
+    return People(leaves, cells), numbers.to_numpy().astype(np.int64) - 1
 
 
 def lasting_key(path: Path) -> bytes:
-    """Made on first use. Linking a finished file into place means that two first runs still share one key."""
+    """Read the secret key, making it on first use. Hard-linking a finished file gives concurrent first runs one key."""
     try:
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,4 @@
-"""What every protection is given, and what it gives back.
-
-Counting each unit of privacy once, however many rows it has in a cell.
-"""
+"""The interface of a protection method: what it is given, what it returns, and how it counts units of privacy."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -14,7 +11,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Histograms, Ints, entries_of, histograms
 from tallyveil.disclosure.attacks.adversary import People
-from tallyveil.disclosure.protection.earlier import Earlier
+from tallyveil.disclosure.protection.earlier import EarlierRun
 from tallyveil.disclosure.tables.published import Cells, Grid, Published, Questions, answers
 from tallyveil.disclosure.tables.selection import must_be_exact
 from tallyveil.privacy.randomness import derived_key
@@ -22,21 +19,66 @@ from tallyveil.records.units import Units
 from tallyveil.study.public import PublicStudy
 
 
-class Contributions(NamedTuple):
-    """One for each unit in each published cell."""
+class Method(Protocol):
+    def apply(self, request: Request) -> Protected: ...
 
-    cells: Ints  # in the grid laid flat
-    first_rows: Ints  # any one of the unit's rows
-    rows: Ints  # how many it has in the cell
+
+@dataclass(frozen=True)
+class Request:
+    published: Published  # the true tables
+    truth: Histograms  # every row of the records
+    kept: Histograms  # the rows that a differentially private release would use
+    households: Callable[[], tuple[People, Ints]]  # reads the records, and each one's household or -1
+    units: Callable[..., Units]  # reads the units of privacy; `with_identities=True` takes longer
+    key: bytes
+    earlier: Sequence[EarlierRun] = ()  # what earlier runs of suppression published from these records
+
+    @cached_property
+    def exact(self) -> list[Bools]:
+        """For each grid, the questions that are invariants under `[[exact]]` and must be shown as they are."""
+        return [must_be_exact(self.published.study, grid.kind, grid.questions) for grid in self.published.grids]
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(int.from_bytes(derived_key(self.key, purpose)))
+
+    def showing(self, cells: list[tuple[Cells, Cells, Cells]]) -> Published:
+        """Build the protected tables from each grid's shown count and bounds, leaving the invariants unchanged."""
+        grids = []
+        for grid, exact, (shown, low, high) in zip(self.published.grids, self.exact, cells, strict=True):
+            parts = (np.where(exact, grid.shown, part).astype(np.int32) for part in (shown, np.maximum(low, 0), high))
+            grids.append(Grid(grid.kind, grid.questions, *parts))
+        return replace(self.published, grids=tuple(grids))
+
+
+class Protected(NamedTuple):
+    published: Published
+    rule: str  # the description of the method that readers may be told
+    figures: dict[str, float]  # confidential counts of what the method did
+    # A digest of the choices behind the tables. Runs that share it reveal no more than one run of all their tables.
+    basis: str = ""
+
+
+def digest_of_counts(study: PublicStudy, counts: Histograms) -> str:
+    """Hash the counts in a way that does not depend on the order of the study's areas, attributes or values."""
+    frame = study.as_frame(counts).cast(pl.String)
+    return hashlib.sha256(frame.select(sorted(frame.columns)).sort(pl.all()).write_csv().encode()).hexdigest()
 
 
 def distinct_units(study: PublicStudy, kind: str, questions: Questions, units: Units) -> Cells:
-    """As [area, question]."""
+    """Count the distinct units of privacy in each [area, question]."""
     if units.owners is None:
         return answers(study, kind, questions, units.counted(study))
     shape = (study.members(kind).shape[0], len(questions))
     cells = contributions(study, kind, questions, units, units.owners).cells
     return np.bincount(cells, minlength=shape[0] * shape[1]).astype(np.int32).reshape(shape)
+
+
+class Contributions(NamedTuple):
+    """One entry for each unit of privacy in each published cell, however many rows it has there."""
+
+    cells: Ints  # the cell's flat position in the grid
+    first_rows: Ints  # any one of the unit's rows
+    rows: Ints  # the number of rows that the unit has in the cell
 
 
 def contributions(study: PublicStudy, kind: str, questions: Questions, units: Units, owners: Ints) -> Contributions:
@@ -48,48 +90,3 @@ def contributions(study: PublicStudy, kind: str, questions: Questions, units: Un
     by_visit = histograms(visit_of, cell_of, units.counts[rows], (len(first), len(cells))) @ questions.covering(cells)
     visits, asked, counts = entries_of(by_visit)
     return Contributions(areas[first[visits]] * len(questions) + asked, rows[first[visits]], counts)
-
-
-@dataclass(frozen=True)
-class Request:
-    published: Published  # the true tables
-    truth: Histograms
-    kept: Histograms  # the rows that a differentially private release would use
-    households: Callable[[], tuple[People, Ints]]  # each record's household, or -1
-    units: Callable[..., Units]  # `with_identities=True` takes longer to read
-    key: bytes
-    earlier: Sequence[Earlier] = ()  # what earlier runs of suppression published from these records
-
-    @cached_property
-    def exact(self) -> list[Bools]:
-        """For each grid, the questions that `[[exact]]` says must be shown as they are."""
-        return [must_be_exact(self.published.study, grid.kind, grid.questions) for grid in self.published.grids]
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        return np.random.default_rng(int.from_bytes(derived_key(self.key, purpose)))
-
-    def showing(self, cells: list[tuple[Cells, Cells, Cells]]) -> Published:
-        """The tables with each grid's shown, low and high, but with the exact ones left as they are."""
-        grids = []
-        for grid, exact, (shown, low, high) in zip(self.published.grids, self.exact, cells, strict=True):
-            parts = (np.where(exact, grid.shown, part).astype(np.int32) for part in (shown, np.maximum(low, 0), high))
-            grids.append(Grid(grid.kind, grid.questions, *parts))
-        return replace(self.published, grids=tuple(grids))
-
-
-class Protected(NamedTuple):
-    published: Published
-    rule: str  # what readers may be told
-    figures: dict[str, float]  # confidential
-    # A digest of the choices behind the tables. Runs that agree in it show no more than one run of all their tables.
-    basis: str = ""
-
-
-def digest_of_counts(study: PublicStudy, counts: Histograms) -> str:
-    """It does not depend on the order of the study's areas, attributes or values."""
-    frame = study.as_frame(counts).cast(pl.String)
-    return hashlib.sha256(frame.select(sorted(frame.columns)).sort(pl.all()).write_csv().encode()).hexdigest()
-
-
-class Method(Protocol):
-    def apply(self, request: Request) -> Protected: ...

@@ -1,4 +1,4 @@
-"""Rounding every count to a multiple of a base."""
+"""Rounding every count to a multiple of a base: conventional, random or controlled."""
 
 from dataclasses import dataclass, replace
 from itertools import count
@@ -30,7 +30,7 @@ class Round:
 
 @dataclass(frozen=True)
 class RandomRound:
-    """Without bias. The draw is the cell's key, so repeating a count in other tables or runs averages nothing out."""
+    """Unbiased random rounding. The cell's key is the draw, so repeating a count elsewhere averages nothing out."""
 
     base: int = 5
 
@@ -46,9 +46,10 @@ class RandomRound:
 
 @dataclass(frozen=True)
 class ControlledRound:
-    """The records' own counts are rounded, so all tables add up. Each cell goes to a next multiple where it can.
+    """Controlled rounding (Cox and Ernst, 1982). The underlying counts are rounded, so all the tables add up.
 
-    That is always possible for one two-way table, but seldom for many linked ones.
+    Each published cell goes to an adjacent multiple where it can. That is always possible for one two-way table, but
+    seldom for many linked ones.
     """
 
     base: int = 5
@@ -57,30 +58,30 @@ class ControlledRound:
         published, base = request.published, self.base
         rounded = base * self._multiples(request)
         shown = list(published.answers(rounded))
-        gaps = [abs(each - grid.shown) for each, grid in zip(shown, published.grids, strict=True)]
-        reach = base * (max(int(each.max()) for each in gaps) // base + 1) - 1
+        errors = [abs(each - grid.shown) for each, grid in zip(shown, published.grids, strict=True)]
+        reach = base * (max(int(each.max()) for each in errors) // base + 1) - 1
         cells = [(each, np.maximum(each - reach, each > 0), each + reach) for each in shown]
         rule = f"Counts were rounded to multiples of {base} that add up. Each is within {reach} of the truth."
-        figures: dict[str, float] = {"past_the_next_multiple": sum(int((each >= base).sum()) for each in gaps)}
+        figures: dict[str, float] = {"past_the_next_multiple": sum(int((each >= base).sum()) for each in errors)}
         return Protected(request.showing(cells), rule, figures, digest_of_counts(published.study, rounded))
 
     def _multiples(self, request: Request) -> Histograms:
-        """Each (leaf, cell) goes down or up. Those of one place and class are first put together."""
+        """Round each place's count of each class down or up, and return the results in multiples of the base."""
         study, base, rng = request.published.study, self.base, request.rng("controlled rounding")
         leaves, cells, counts = entries_of(request.truth)
         grids = (
             Grid(grid.kind, grid.questions, grid.shown, grid.shown // base, -(-grid.shown // base))
             for grid in request.published.grids
         )
-        equations = Equations(
-            Published(replace(study, rules=replace(study.rules, bounds=())), tuple(grids)), every_grid=True
-        )
+        unbounded = replace(study, rules=replace(study.rules, bounds=()))
+        equations = Equations(Published(unbounded, tuple(grids)), every_grid=True)
         places, classes = equations.place_of[leaves], equations.classes.of_cell[cells]
         _, first, merged = np.unique(places * len(equations.classes) + classes, return_index=True, return_inverse=True)
         floors, rests = np.divmod(np.bincount(merged, counts).astype(np.int64), base)
         sums = equations.problem(np.arange(equations.places), (places[first], classes[first])).system.sums
         sums, expected = sums.less(sums.matrix @ floors), rests / base
-        for slack in count():  # the worst cell sets the range of all, so it is worth some others to rein it in
+        # The worst cell sets the published range of all, so let every cell stray a little before any strays far.
+        for slack in count():
             system = System.plain(Constraints(sums.matrix, sums.low - slack, sums.high + slack), np.minimum(rests, 1))
             ups, broken, _ = solve(system, Pieces(system), expected, rng, Clock(0 if slack else SOLVER_SECONDS))
             if not broken.any():

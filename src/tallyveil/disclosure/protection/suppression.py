@@ -1,4 +1,4 @@
-"""Hiding small counts, and enough others that none can be worked out."""
+"""Cell suppression (Cox, 1980): hiding the small counts, and enough others that none of them can be worked out."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ import polars as pl
 
 from tallyveil.arrays import Bools
 from tallyveil.disclosure.attacks.proofs import EXPOSED, cell_ranges
-from tallyveil.disclosure.protection.complements import Pattern, hiding, with_complements
+from tallyveil.disclosure.protection.complements import Pattern, either, hiding, with_complements
 from tallyveil.disclosure.protection.crossings import with_relations
 from tallyveil.disclosure.protection.earlier import UnsafeBesideEarlierError, joint_tables
 from tallyveil.disclosure.protection.request import Protected, Request, distinct_units
@@ -20,7 +20,7 @@ from tallyveil.disclosure.tables.writing import require_free_names
 
 @dataclass(frozen=True)
 class Suppress:
-    """Counts of fewer units than the threshold are hidden. Zeros are shown, so a hidden cell is at least 1."""
+    """Hides each count of fewer units than the threshold. Zeros are shown, so a hidden cell is at least 1."""
 
     threshold: int = 5
     complements: bool = True
@@ -40,6 +40,7 @@ class Suppress:
         return Protected(published, rule, {**figures, "complementary_cells": published.hidden - figures["small_cells"]})
 
     def _small(self, true: Published, request: Request) -> list[Bools]:
+        """Mark the primary suppressions: the cells with too few units, other than invariants."""
         study, units, small = true.study, request.units(), []
         for grid in true.grids:
             sizes = grid.shown if units.owners is None else distinct_units(study, grid.kind, grid.questions, units)
@@ -47,40 +48,38 @@ class Suppress:
         return small
 
     def _with_complements(self, request: Request) -> list[Bools]:
-        """The tables of earlier runs are protected together with these, and keep their pattern.
+        """Mark all the cells to hide. Earlier runs' tables are protected together with these, and keep their pattern.
 
-        What an adopted run has given away cannot be taken back. So its cells count as exact tables do, and this run's
+        What an adopted run has given away cannot be taken back. So its cells are treated as invariants, and this run's
         tables must also be safe by themselves.
         """
         related = replace(request.published, study=with_relations(request.published.study, request.truth))
         joint = joint_tables(related, request.earlier, request.truth)
-        true, exact = joint.published, _exact(joint.published)
+        true, invariants = joint.published, _invariants(joint.published)
         small = [own & ~known for own, known in zip(self._small(true, request), joint.was_adopted, strict=True)]
-        hidden = _either(small, joint.was_hidden)
-        if joint.has_news:
-            pattern = Pattern(hiding(true, hidden, NO_LIMIT), small, _either(exact, joint.was_adopted), joint.was_shown)
+        hidden = either(small, joint.was_hidden)
+        if joint.has_new_cells:
+            pattern = Pattern(
+                hiding(true, hidden, NO_LIMIT), small, either(invariants, joint.was_adopted), joint.was_shown
+            )
             hidden = with_complements(pattern, request.units(), self.threshold, request.rng("suppression"))
             _audit(hiding(true, hidden, NO_LIMIT), small)
         if cell := joint.shown_among(hidden):
             raise UnsafeBesideEarlierError(f"To keep every small count safe, it would have to hide {cell}")
         if any(run.is_adopted for run in request.earlier):
-            return _either(joint.own_part(hidden), self._with_complements(replace(request, earlier=())))
+            return either(joint.own_part(hidden), self._with_complements(replace(request, earlier=())))
         return joint.own_part(hidden)
 
 
-def _exact(true: Published) -> list[Bools]:
+def _invariants(true: Published) -> list[Bools]:
     return [np.broadcast_to(must_be_exact(true.study, g.kind, g.questions), g.shown.shape) for g in true.grids]
 
 
-def _either(masks: list[Bools], others: list[Bools]) -> list[Bools]:
-    return [one | other for one, other in zip(masks, others, strict=True)]
-
-
 def _audit(published: Published, small: list[Bools]) -> None:
-    """A second opinion, by the audit's arithmetic on what is to be published."""
+    """Check independently, with the audit's presolve, that no small count follows from what is to be published."""
     require_free_names(published.study, PLACES)
     found = cell_ranges(published, None, Clock(0, searches=False))
-    if published.study.tree.leaves > 1:  # kinds of area that the audit had to leave out come last
+    if published.study.tree.leaves > 1:  # The audit lists last the kinds of area that it had to leave out.
         found = found.sort(pl.col("level").cast(pl.Enum([grid.kind for grid in published.grids])), maintain_order=True)
     is_small = np.concatenate([own[grid.is_in_doubt] for grid, own in zip(published.grids, small, strict=True)])
     if (is_small & (found["finding"] == EXPOSED).to_numpy()).any():

@@ -1,4 +1,4 @@
-"""Households of like size trade places."""
+"""Data swapping (Dalenius and Reiss, 1982): households of the same size and make-up trade places."""
 
 from dataclasses import dataclass
 
@@ -21,8 +21,8 @@ TRIES = 30
 
 @dataclass(frozen=True)
 class Swap:
-    rate: float = 0.05  # of households that move, counting both of each pair
-    within: str | None = None
+    rate: float = 0.05  # the share of households that move, counting both of each pair
+    within: str | None = None  # the level that households stay inside
 
     def apply(self, request: Request) -> Protected:
         study, rng, (people, homes) = request.published.study, request.rng("swapping"), request.households()
@@ -33,11 +33,10 @@ class Swap:
         residents, homes = people.take(members), homes[members]
         leaves = np.zeros(homes.max(initial=-1) + 1, np.int64)
         leaves[homes] = residents.leaves
-        pools = pl.DataFrame(
-            {"area": study.area_of(within)[leaves], "kind": _make_up(study, within, residents, homes, rng)}
-        )
+        make_up = _make_up(study, within, residents, homes, rng)
+        pools = pl.DataFrame({"area": study.area_of(within)[leaves], "kind": make_up})
         pool_of = pools.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy().astype(np.int64)
-        # Drawn without replacement, with chances in proportion to the weights.
+        # This order is a weighted sample without replacement (Efraimidis and Spirakis, 2006).
         order = np.argsort(rng.exponential(size=len(leaves)) / self._weights(request, people, members, homes))
         by_pool = np.argsort(pool_of, kind="stable")
         edges = np.searchsorted(pool_of[by_pool], np.arange(pool_of.max(initial=0) + 2))
@@ -59,7 +58,7 @@ class Swap:
 @dataclass(frozen=True)
 class TargetedSwap(Swap):
     def _weights(self, request: Request, people: People, members: Ints, homes: Ints) -> Floats | float:
-        """A household is likelier to move the fewer neighbours share a member's secret, and so in small areas too."""
+        """Give a household more weight the fewer neighbours share a member's secret, which also favours small areas."""
         secret = attacker_for(request.published.study, detail_of(request.published), 0).secret_of[people.cells]
         home = np.full(len(secret), -1)
         home[members] = homes
@@ -71,13 +70,15 @@ class TargetedSwap(Swap):
 
 
 def _make_up(study: PublicStudy, within: str, residents: People, homes: Ints, rng: np.random.Generator) -> Ints:
-    """Equal for households with as many children and adults, and as many in each bound and each exact cell."""
+    """Hash each household's numbers of children and adults, and of members under each bound and in each invariant."""
     schema, children, depth = study.schema, roles_of(study).children, study.tree.levels.index(within)
     kept = [schema.where(children or {}), *(bound.cells for bound in study.rules.bounds)]
-    exact = [schema.grouping(rule.table) for rule in study.rules.invariants if rule.depth > depth]
-    classes = crossed([*(cells.astype(np.int64) for cells in kept), *exact])
+    invariants = [schema.grouping(rule.table) for rule in study.rules.invariants if rule.depth > depth]
+    classes = crossed([*(cells.astype(np.int64) for cells in kept), *invariants])
     make_up = np.zeros(homes.max(initial=-1) + 1, np.int64)
-    np.add.at(make_up, homes, rng.integers(2**63, size=classes.max() + 1)[classes[residents.cells]])  # it may wrap
+    np.add.at(
+        make_up, homes, rng.integers(2**63, size=classes.max() + 1)[classes[residents.cells]]
+    )  # Overflow is fine.
     return make_up
 
 
@@ -85,7 +86,7 @@ def _make_up(study: PublicStudy, within: str, residents: People, homes: Ints, rn
 def _traded(
     leaves: Ints, order: Ints, pool_of: Ints, by_pool: Ints, edges: Ints, pairs: int, rng: np.random.Generator
 ) -> Ints:
-    """Each household's new leaf. One that finds no partner in another leaf is passed over."""
+    """Return each household's new leaf. A household that finds no partner in another leaf is passed over."""
     moved = leaves.copy()
     for home in order:
         first, end = edges[pool_of[home]], edges[pool_of[home] + 1]
