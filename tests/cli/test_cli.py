@@ -1,4 +1,6 @@
+import inspect
 import json
+import logging
 import pkgutil
 import subprocess
 import sys
@@ -6,9 +8,34 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import typer.main
 
 import tallyveil
-from tallyveil.cli import main
+from tallyveil.cli import app, main
+from tallyveil.disclosure.protection.methods import METHODS
+from tallyveil.queries import survey
+from tallyveil.queries.query_plan import Question
+from tallyveil.tradeoffs import brief, choose
+
+
+def commands_under(group, path=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands_under(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+COMMANDS = dict(commands_under(typer.main.get_command(app)))
+# What a command's options end up in, where that is more than the exported function of its name.
+RECEIVERS = {
+    "import": [tallyveil.import_census],
+    "protect": [tallyveil.protect, *METHODS.values()],
+    "query": [tallyveil.query, Question],
+    "choose study": [brief.brief],
+    **{f"choose {name}": [getattr(choose, name)] for name in ("funding", "frontier", "odds")},
+    **{f"survey {name}": [tallyveil.survey, getattr(survey, name)] for name in ("design", "randomize", "estimate")},
+}
 
 
 @pytest.fixture
@@ -20,6 +47,38 @@ def run(monkeypatch, capfd):
         return stop.value.code, *capfd.readouterr()
 
     return run
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, each in COMMANDS.items() if "forwarded(" in inspect.getsource(each.callback)]
+)
+def test_forwarded_options_have_the_names_and_defaults_of_the_function(name):
+    receivers = RECEIVERS.get(name) or [getattr(tallyveil, name)]
+    keywords = {key: each for receiver in receivers for key, each in inspect.signature(receiver).parameters.items()}
+    options = inspect.signature(inspect.unwrap(COMMANDS[name].callback)).parameters
+    for option in options.keys() - {"as_json", "sum_of", "mean_of"}:
+        default, expected = options[option].default, keywords[option].default
+        if isinstance(expected, tuple) and isinstance(default, str):
+            expected = ",".join(map(str, expected))
+        if default is not None:  # None is not forwarded
+            assert (default or None) == (expected or None) or Path(default) == Path(expected), option
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_and_option_has_help(name):
+    assert [each.name for each in (COMMANDS[name], *COMMANDS[name].params) if not (each.help or "").endswith(".")] == []
+
+
+def test_notes_and_warnings_name_flags(run, example, monkeypatch):
+    def check(*arguments, **keywords):
+        logging.getLogger("tallyveil.anywhere").warning("Use `allow_unassigned=True`.")
+        return {**result, "notes": ["Use `seed=`."]}
+
+    result = tallyveil.check(example.folder)
+    monkeypatch.setattr(tallyveil, "check", check)
+    _, out, warnings = run("check", example.folder)
+    assert (out.splitlines()[-1], warnings) == ("Note: Use --seed.", "Use --allow-unassigned.\n")
+    assert json.loads(run("check", example.folder, "--json")[1])["notes"] == ["Use --seed."]
 
 
 def test_json_is_all_that_is_printed(run, example):

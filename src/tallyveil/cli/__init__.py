@@ -1,8 +1,9 @@
-"""The command line: one small module for each command."""
+"""The command line. Each command has a module that declares its options, calls the Python function and prints."""
 
 import atexit
 import gc
 import io
+import logging
 import sys
 from typing import Annotated
 
@@ -33,10 +34,11 @@ from tallyveil.cli import (
     synth,
     tabulate,
 )
+from tallyveil.cli.common import WARNINGS
 from tallyveil.errors import InputError, with_flags
 from tallyveil.version import __version__
 
-# A traceback with local variables could print records or the key.
+# Typer's pretty tracebacks are off because they show local variables, which could hold records or the key.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
@@ -74,13 +76,17 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Publish small-area statistics under differential privacy."""
+    logger = logging.getLogger("tallyveil")
+    logger.addHandler(WARNINGS)
+    context.call_on_close(lambda: logger.removeHandler(WARNINGS))
 
 
 def main() -> None:
-    # Importing Numba and Polars makes many objects that last. Collecting among them, above all at exit, is wasted time.
+    # Numba and Polars make many long-lived objects on import. Garbage collection wastes time on them, most at exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import tallyveil
 from tallyveil.cli.common import (
@@ -14,7 +14,9 @@ from tallyveil.cli.common import (
     TablesOption,
     TimeLimitOption,
     ToleranceOption,
+    forwarded,
     print_json,
+    print_notes,
 )
 
 
@@ -23,39 +25,27 @@ def attack(
     out: OutOption,
     tables: TablesOption = "",
     levels: LevelsOption = "",
-    release: Annotated[Path | None, typer.Option(help="A release or protected tables, in place of the truth.")] = None,
+    release: Annotated[
+        Path | None, Option(help="Attack this release or these protected tables, in place of the true tables.")
+    ] = None,
     outside: Annotated[
-        Path | None, typer.Option(help="The attacker's named list, in place of a simulated one.")
+        Path | None, Option(help="A file with the attacker's list of named people, in place of a simulated one.")
     ] = None,
     identifier: Annotated[
-        str | None, typer.Option(help="The column that names people in it and in the records.")
+        str | None, Option(help="The column that names people, in the attacker's list and in the records.")
     ] = None,
     coverage: CoverageOption = 1.0,
     error_rate: ErrorRateOption = 0.0,
     tolerance: ToleranceOption = 1,
-    variability: Annotated[bool, typer.Option(help="Prove how much other solutions can differ.")] = True,
+    variability: Annotated[bool, Option(help="Prove how much other solutions can differ.")] = True,
     time_limit: TimeLimitOption = 120,
-    seed: Annotated[int, typer.Option(help="For the attacker's random choices.")] = 0,
+    seed: Annotated[int, Option(help="The seed of the attacker's random choices.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Rebuild records from published tables, link them to names, and write a confidential report."""
-    result = tallyveil.attack(
-        study,
-        out,
-        tables=tables,
-        levels=levels,
-        release=release,
-        outside=outside,
-        identifier=identifier,
-        coverage=coverage,
-        error_rate=error_rate,
-        tolerance=tolerance,
-        variability=variability,
-        time_limit=time_limit,
-        seed=seed,
-        progress=True,
-    )
+    result = tallyveil.attack(**forwarded(locals()), progress=True)
     if as_json:
         print_json(result.figures)
     else:
-        print(*result.figures["summary"], "The report, which is as sensitive as the records:", result.report, sep="\n")
+        print_notes(*result.figures["summary"])
+        print(f"The report, which is as sensitive as the records:\n{result.report}")

@@ -2,57 +2,47 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, TimeLimitOption, print_json, print_table
+from tallyveil.cli.common import JsonOption, TimeLimitOption, forwarded, print_json, print_notes, print_table
 
 MOST_PRINTED = 20
 
 
 def audit(
     tables: Annotated[
-        list[Path], typer.Argument(help="Files of tables, wide or long, or the folder of protect or import sf1.")
+        list[Path], Argument(help="Files of tables, wide or long, or the folder of protect or import sf1.")
     ],
-    study: Annotated[Path | None, typer.Option(help="Declares the areas and attributes. No records are read.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="A new or empty folder for the report.")] = None,
-    total: Annotated[list[str] | None, typer.Option(help="A label that is a total. Repeat it for others.")] = None,
-    not_total: Annotated[list[str] | None, typer.Option(help="A label that only seems to be a total.")] = None,
-    labels: Annotated[str, typer.Option(help="The columns that hold labels, such as ward,sex.")] = "",
-    together: Annotated[
-        bool | None, typer.Option("--together/--apart", help="Whether all the tables count the same records.")
+    study: Annotated[
+        Path | None, Option(help="A study that declares the areas and attributes. Its records are not read.")
     ] = None,
-    preset: Annotated[str | None, typer.Option(help="Keep only the tables of sf1 or sf1-blocks.")] = None,
-    hidden_at_least: Annotated[int, typer.Option(help="1, if zeros are never hidden.")] = 0,
-    hidden_at_most: Annotated[int | None, typer.Option(help="If only small counts are hidden.")] = None,
-    within: Annotated[int, typer.Option(help="How far rounding or noise may have moved each count.")] = 0,
-    decimals: Annotated[int | None, typer.Option(help="To which means and medians were rounded.")] = None,
-    solutions: Annotated[int, typer.Option(help="How many solutions to list, for small tables.")] = 10,
+    out: Annotated[Path | None, Option("--out", "-o", help="A new or empty folder for the report.")] = None,
+    total: Annotated[list[str] | None, Option(help="A label that marks a total. It can be repeated.")] = None,
+    not_total: Annotated[
+        list[str] | None, Option(help="A label that only seems to mark a total. It can be repeated.")
+    ] = None,
+    labels: Annotated[str, Option(help="The columns that hold labels, such as ward,sex.")] = "",
+    together: Annotated[
+        bool | None, Option("--together/--apart", help="Whether all the tables count the same records.")
+    ] = None,
+    preset: Annotated[str | None, Option(help="Keep only the tables of sf1 or sf1-blocks.")] = None,
+    hidden_at_least: Annotated[
+        int, Option(help="The least that a hidden count can be: 1 if zeros are never hidden.")
+    ] = 0,
+    hidden_at_most: Annotated[int | None, Option(help="The most that a hidden count can be.")] = None,
+    within: Annotated[int, Option(help="How far rounding or noise may have moved each count.")] = 0,
+    decimals: Annotated[int | None, Option(help="The decimal places of the means and medians.")] = None,
+    solutions: Annotated[int, Option(help="How many solutions to list, for small tables.")] = 10,
     time_limit: TimeLimitOption = 120,
     as_json: JsonOption = False,
 ) -> None:
     """Work out what published tables give away, with no confidential data."""
-    figures = tallyveil.audit(
-        tables,
-        study=study,
-        out=out,
-        total=total or (),
-        not_total=not_total or (),
-        labels=labels,
-        together=together,
-        preset=preset,
-        hidden_at_least=hidden_at_least,
-        hidden_at_most=hidden_at_most,
-        within=within,
-        decimals=decimals,
-        solutions=solutions,
-        time_limit=time_limit,
-        progress=True,
-    ).figures
+    figures = tallyveil.audit(**forwarded(locals()), progress=True).figures
     if as_json:
         print_json(figures)
         return
-    print(*figures["summary"], sep="\n")
+    print_notes(*figures["summary"])
     if cells := figures["narrowest"][:MOST_PRINTED]:
         print_table(["Cell", "Low", "High", "Finding"], map(_row, cells))
     if out:

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, print_json, print_table
@@ -9,8 +9,8 @@ from tallyveil.report.wording import figure, guarantee_in_words, percent
 
 
 def budget(
-    study: Annotated[Path | None, typer.Argument(metavar="[STUDY]", help="A study.toml, or its folder.")] = None,
-    preset: Annotated[str | None, typer.Option(help="A preset in place of a study, such as pl94-persons.")] = None,
+    study: Annotated[Path | None, Argument(metavar="[STUDY]", help="A study file, or its folder.")] = None,
+    preset: Annotated[str | None, Option(help="A preset in place of a study, such as pl94-persons.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the guarantee, and its split by level, table and attribute."""

@@ -1,5 +1,6 @@
 import tallyveil
 from tallyveil.cli.common import JsonOption, LinkOption, StudyArgument, print_json
+from tallyveil.errors import with_flags
 from tallyveil.report.wording import guarantee_in_words
 
 
@@ -18,4 +19,4 @@ def check(study: StudyArgument, link: LinkOption = None, as_json: JsonOption = F
         if earlier := result[f"earlier_{kind}"]:
             print(f"Earlier {kind} of this data set: {earlier}. A release needs --again.")
     for note in result["notes"]:
-        print(f"Note: {note}")
+        print(f"Note: {with_flags(note)}")

@@ -1,4 +1,4 @@
-"""Arguments and printing that the commands share."""
+"""The arguments, parsing and printing that the commands share."""
 
 import json
 import logging
@@ -8,37 +8,51 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 lazy import polars as pl
 lazy from rich import box
 lazy from rich.console import Console
 lazy from rich.table import Column, Table
 
-from tallyveil.errors import InputError
+from tallyveil.errors import InputError, with_flags
 lazy from tallyveil.files.writer import write_csv
 
-StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml, or its folder.")]
-LinkOption = Annotated[Path | None, typer.Option(help="The earlier release that the study is bound to.")]
-OutOption = Annotated[Path, typer.Option("--out", "-o", help="A new or empty folder.")]
+StudyArgument = Annotated[Path, Argument(metavar="STUDY", help="The study file, or the folder of its study.toml.")]
+LinkOption = Annotated[Path | None, Option(help="The folder of the earlier release that the study is bound to.")]
+OutOption = Annotated[Path, Option("--out", "-o", help="The folder to write to. It must be new or empty.")]
 TableOutOption = Annotated[
     Path | None,
-    typer.Option("--out", "-o", help="A .csv, .csv.gz, .parquet or .xlsx file. The default is to print CSV."),
+    Option("--out", "-o", help="Save to this .csv, .csv.gz, .parquet or .xlsx file. The default is to print CSV."),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 TablesOption = Annotated[
-    str, typer.Option(help="Such as total,sex*age@tract, or the preset sf1 or sf1-blocks. The default is [publish].")
+    str, Option(help="The tables, such as total,sex*age@tract, or sf1 or sf1-blocks. The default is [publish].")
 ]
-LevelsOption = Annotated[str, typer.Option(help="The kinds of area that the tables are for, such as tract,block.")]
-CoverageOption = Annotated[float, typer.Option(help="The share of people on the attacker's simulated list.")]
-ErrorRateOption = Annotated[float, typer.Option(help="The share of that list's entries that are wrong.")]
-ToleranceOption = Annotated[int, typer.Option(help="How many steps of the ordered attribute still count as near.")]
-TimeLimitOption = Annotated[float, typer.Option(help="Seconds for each stage of proofs. What is left is unknown.")]
-StandInOption = Annotated[str | None, typer.Option(help='Public records, or "synthetic", in place of the real ones.')]
-EpsilonOption = Annotated[float | None, typer.Option(help="Pure DP if alone, and Gaussian noise with a delta.")]
-RhoOption = Annotated[float | None, typer.Option(help="zCDP, with Gaussian noise.")]
-DeltaOption = Annotated[float | None, typer.Option(help="For Gaussian noise. The default is 1e-10.")]
-PortOption = Annotated[int, typer.Option(help="0 is any free port.")]
-NeighboursOption = Annotated[str | None, typer.Option(help="replace or add-remove.")]
+LevelsOption = Annotated[str, Option(help="The kinds of area that the tables are for, such as tract,block.")]
+CoverageOption = Annotated[float, Option(help="The share of people who are on the attacker's simulated list.")]
+ErrorRateOption = Annotated[float, Option(help="The share of entries on the attacker's list that are wrong.")]
+ToleranceOption = Annotated[int, Option(help="A guess within this many steps of the ordered attribute is near.")]
+TimeLimitOption = Annotated[float, Option(help="Seconds for each stage of proofs. The rest is reported as unknown.")]
+StandInOption = Annotated[
+    str | None,
+    Option(help='Use this file of public records in place of the real ones, or "synthetic" for invented ones.'),
+]
+EpsilonOption = Annotated[
+    float | None, Option(help="The budget as an epsilon: pure DP, or Gaussian noise with --delta.")
+]
+RhoOption = Annotated[float | None, Option(help="The budget as a rho, under zCDP with Gaussian noise.")]
+DeltaOption = Annotated[float | None, Option(help="The delta of Gaussian noise. The default is 1e-10.")]
+PortOption = Annotated[int, Option(help="The port to listen on. 0 picks a free one.")]
+NeighboursOption = Annotated[str | None, Option(help="How neighbouring data sets differ: replace or add-remove.")]
+
+
+def forwarded(options: Mapping[str, Any], /, **parsed: Any) -> dict[str, Any]:
+    """Turn a command's parameters into keywords for the Python function that it runs.
+
+    A command names its parameters as the function does, and passes `locals()` before it sets any other variable.
+    `parsed` replaces the options that came as text. None is left out, so that the function's own default applies.
+    """
+    return {name: value for name, value in {**options, **parsed}.items() if name != "as_json" and value is not None}
 
 
 def numbers_in(text: str, option: str) -> list[float]:
@@ -61,6 +75,7 @@ def pairs_in(texts: Iterable[str] | None) -> Iterator[tuple[str, str]]:
 
 
 def conditions_in(texts: Iterable[str] | None) -> dict[str, list[str]]:
+    """Parse repeated NAME=VALUE options into the list of values for each name."""
     conditions: dict[str, list[str]] = {}
     for name, value in pairs_in(texts):
         conditions.setdefault(name, []).append(value)
@@ -68,27 +83,43 @@ def conditions_in(texts: Iterable[str] | None) -> dict[str, list[str]]:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, indent=2), flush=True)
+    sentences = [key for key in ("notes", "summary") if isinstance(result.get(key), list)]
+    reworded = {key: list(map(with_flags, result[key])) for key in sentences}
+    print(json.dumps({**result, **reworded}, indent=2), flush=True)
+
+
+def print_notes(*notes: str) -> None:
+    """Print the library's sentences, one to a line, with flags in place of the keywords that they name."""
+    for note in notes:
+        print(with_flags(note))
+
+
+class WarningPrinter(logging.Handler):
+    """Prints the library's logged warnings on standard error, with flags in place of keywords."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(with_flags(record.getMessage()), file=sys.stderr)
+
+
+WARNINGS = WarningPrinter(logging.WARNING)
 
 
 @contextmanager
 def unassigned_areas(*, as_json: bool) -> Iterator[dict[str, Any]]:
-    """Say which finest areas the block leaves in no district: on standard error, or in the keys that are yielded."""
+    """Under --json, collect the warnings about areas in no district into the yielded keys, and do not print them."""
     keys: dict[str, Any] = {}
 
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if as_json and hasattr(record, "unassigned"):
-                keys.setdefault("unassigned", []).append(record.unassigned)
-            else:
-                print(record.getMessage(), file=sys.stderr)
+    def is_printed(record: logging.LogRecord) -> bool:
+        if as_json and hasattr(record, "unassigned"):
+            keys.setdefault("unassigned", []).append({**record.unassigned, "note": with_flags(record.getMessage())})
+            return False
+        return True
 
-    logger, handler = logging.getLogger("tallyveil"), Handler()
-    logger.addHandler(handler)
+    WARNINGS.addFilter(is_printed)
     try:
         yield keys
     finally:
-        logger.removeHandler(handler)
+        WARNINGS.removeFilter(is_printed)
 
 
 def print_rows(table: pl.DataFrame, saved: Path | None, *, as_json: bool, **more_json: Any) -> None:
@@ -109,4 +140,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     width = None if sys.stdout.isatty() else 200
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)  # users' names stay text
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)  # a label is never markup

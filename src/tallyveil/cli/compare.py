@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 import tallyveil
 from tallyveil.cli.common import (
@@ -14,6 +14,7 @@ from tallyveil.cli.common import (
     StudyArgument,
     TablesOption,
     ToleranceOption,
+    forwarded,
     numbers_in,
     print_json,
     print_table,
@@ -31,34 +32,20 @@ def compare(
     study: StudyArgument,
     out: OutOption,
     methods: Annotated[
-        str | None, typer.Option(help='Such as "swap rate=0.1,round base=10". The default is all.')
+        str | None, Option(help='The protections, such as "swap rate=0.1,round base=10". The default is all.')
     ] = None,
-    epsilons: Annotated[str, typer.Option(help='The budgets to simulate, or "" for none.')] = "0.25,1,4,16",
+    epsilons: Annotated[str, Option(help='The epsilons to simulate, or "" for none.')] = "0.25,1,4,16",
     tables: TablesOption = "",
     levels: LevelsOption = "",
     coverage: CoverageOption = 1.0,
     error_rate: ErrorRateOption = 0.0,
     tolerance: ToleranceOption = 1,
     stand_in: StandInOption = None,
-    seed: Annotated[int, typer.Option(help="For the simulated protections and the attacker.")] = 0,
+    seed: Annotated[int, Option(help="The seed of the simulated protections and the attacker.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Chart risk against error for each protection and a range of budgets. Nothing is spent."""
-    chosen: dict[str, Any] = {} if methods is None else {"methods": methods}
-    result = tallyveil.compare(
-        study,
-        out,
-        **chosen,
-        epsilons=numbers_in(epsilons, "--epsilons"),
-        tables=tables,
-        levels=levels,
-        coverage=coverage,
-        error_rate=error_rate,
-        tolerance=tolerance,
-        stand_in=stand_in,
-        seed=seed,
-        progress=True,
-    )
+    result = tallyveil.compare(**forwarded(locals(), epsilons=numbers_in(epsilons, "--epsilons")), progress=True)
     rows = result.figures.to_dicts()
     if as_json:
         print_json({"report": str(result.report), "runs": rows, "notes": result.notes})

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, PortOption, StandInOption, print_json
@@ -9,11 +9,11 @@ from tallyveil.cli.common import JsonOption, PortOption, StandInOption, print_js
 
 def console(
     study: Annotated[
-        Path | None, typer.Argument(metavar="[STUDY]", help="A study.toml, or its folder. The default is the demo's.")
+        Path | None, Argument(metavar="[STUDY]", help="A study file or its folder. The default is the demo's.")
     ] = None,
     port: PortOption = 0,
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
-    export: Annotated[Path | None, typer.Option(help="Write Learn to this HTML file, and stop.")] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Print the address, and open no browser.")] = False,
+    export: Annotated[Path | None, Option(help="Save the Learn screen as this HTML file, and stop.")] = None,
     stand_in: StandInOption = None,
     as_json: JsonOption = False,
 ) -> None:

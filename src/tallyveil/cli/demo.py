@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, print_json, print_table
@@ -11,7 +11,7 @@ from tallyveil.report.wording import guarantee_in_words
 
 def demo(
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A new or empty folder. The default is tallyveil-demo.")
+        Path | None, Option("--out", "-o", help="A new or empty folder. The default is tallyveil-demo.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -1,26 +1,31 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, StudyArgument, numbers_in, print_json
+from tallyveil.errors import with_flags
 
 
 def evaluate(
     study: StudyArgument,
     releases: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[OUT]...", help="Releases, protected tables or counts, each as PATH or NAME=PATH."),
+        Argument(metavar="[OUT]...", help="Releases, protected tables or counts, each as PATH or NAME=PATH."),
     ] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The folder whose private/ gets the report.")] = None,
-    simulate: Annotated[list[str] | None, typer.Option(help="An estimator, or bottom-up. It can be repeated.")] = None,
-    sweep: Annotated[bool, typer.Option("--sweep", help="Simulate at nine epsilons, from 0.01 to 16.")] = False,
-    epsilons: Annotated[str | None, typer.Option(help="Sweep these instead, such as 0.5,1,2.")] = None,
-    runs: Annotated[int, typer.Option(help="How often to run each simulation.")] = 1,
-    area: Annotated[str | None, typer.Option(help="The kind of area to look at closely.")] = None,
-    homes_study: Annotated[Path | None, typer.Option(help="The study of the homes that these persons live in.")] = None,
-    homes: Annotated[list[Path] | None, typer.Option(help="A release of it, for each release of persons.")] = None,
+    out: Annotated[Path | None, Option("--out", "-o", help="The folder in whose private/ to write the report.")] = None,
+    simulate: Annotated[
+        list[str] | None, Option(help="Also simulate this estimator, or bottom-up. It can be repeated.")
+    ] = None,
+    sweep: Annotated[bool, Option("--sweep", help="Simulate at nine epsilons, from 0.01 to 16.")] = False,
+    epsilons: Annotated[str | None, Option(help="Simulate at these epsilons, such as 0.5,1,2.")] = None,
+    runs: Annotated[int, Option(help="How many times to run each simulation.")] = 1,
+    area: Annotated[str | None, Option(help="The kind of area to look at closely.")] = None,
+    homes_study: Annotated[Path | None, Option(help="The study of the homes that these persons live in.")] = None,
+    homes: Annotated[
+        list[Path] | None, Option(help="A release of the homes. Give one for each release of persons.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy against the true records, and write a confidential report."""
@@ -40,7 +45,7 @@ def evaluate(
         print_json({"report": str(result.report), "summary": result.summary, "metrics": result.metrics.to_dicts()})
         return
     for name, sentences in result.summary.items():
-        print(f"{name}:", *sentences, sep="\n  ")
+        print(f"{name}:", *map(with_flags, sentences), sep="\n  ")
     print(f"The report, which is confidential:\n{result.report}")
 
 

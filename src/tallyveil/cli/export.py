@@ -1,16 +1,16 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, print_json
 
 
 def export(
-    release: Annotated[Path, typer.Argument(metavar="OUT", help="A release's folder.")],
-    layout: Annotated[str, typer.Option(help="mdf or ppmf for the counts, or nmf for the noisy measurements.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="A new file, or for nmf a new folder.")],
+    release: Annotated[Path, Argument(metavar="OUT", help="The folder of a release.")],
+    layout: Annotated[str, Option(help="The layout: mdf or ppmf for counts, or nmf for measurements.")],
+    out: Annotated[Path, Option("--out", "-o", help="The new file to write, or for nmf the new folder.")],
     as_json: JsonOption = False,
 ) -> None:
     """Write a release in one of the US Census Bureau's layouts."""

@@ -1,58 +1,46 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, RhoOption, numbers_in, pairs_in, print_json
+from tallyveil.cli.common import JsonOption, RhoOption, forwarded, numbers_in, pairs_in, print_json
+from tallyveil.errors import with_flags
 
 
 def init(
-    areas: Annotated[Path, typer.Option(help="The public list of areas, with a row for each finest one.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write study.toml in.")] = Path(),
-    records: Annotated[Path | None, typer.Option(help="The confidential file. Only --from-records opens it.")] = None,
+    areas: Annotated[Path, Option(help="The public list of areas, with a row for each finest one.")],
+    out: Annotated[Path, Option("--out", "-o", help="The folder to write study.toml in.")] = Path(),
+    records: Annotated[Path | None, Option(help="The confidential records. Only --from-records opens them.")] = None,
     codebook: Annotated[
-        Path | None, typer.Option(help="A public table of attribute, value and label, or JSON.")
+        Path | None, Option(help="A public table with the columns attribute, value and label, or a JSON file.")
     ] = None,
-    attributes: Annotated[str, typer.Option(help="Those of the codebook to use. The default is all.")] = "",
+    attributes: Annotated[str, Option(help="The codebook's attributes to use. The default is all.")] = "",
     from_records: Annotated[
-        str, typer.Option(help="Attributes whose values to take from the records, unconfirmed.")
+        str, Option(help="Take these attributes' values from the records. They stay unconfirmed.")
     ] = "",
-    levels: Annotated[str, typer.Option(help="Such as county,ward. The default is a guess.")] = "",
-    edges: Annotated[list[str] | None, typer.Option(help="Bins for a number, such as age=0,18,65.")] = None,
-    heading: Annotated[
-        list[str] | None, typer.Option(help='A column of the records, such as "age=Age at onset".')
+    levels: Annotated[str, Option(help="The levels, such as county,ward. The default is a guess.")] = "",
+    edges: Annotated[list[str] | None, Option(help="Bin a number, such as age=0,18,65. It can be repeated.")] = None,
+    headings: Annotated[
+        list[str] | None, Option("--heading", help='The records\' heading for an attribute, as in "age=Age at onset".')
     ] = None,
-    title: Annotated[str | None, typer.Option(help="It also names the data set in the ledger.")] = None,
-    epsilon: Annotated[float | None, typer.Option(help="The budget, in pure DP.")] = None,
+    title: Annotated[
+        str | None, Option(help="The study's public title. It also names the data set in the ledger.")
+    ] = None,
+    epsilon: Annotated[float | None, Option(help="The budget as a pure epsilon.")] = None,
     rho: RhoOption = None,
-    unit: Annotated[str | None, typer.Option(help="Who is protected, such as person or patient.")] = None,
-    identifier: Annotated[str | None, typer.Option(help="The column that says whose each row is.")] = None,
-    max_rows: Annotated[int | None, typer.Option(help="How many of one person's rows to keep.")] = None,
+    unit: Annotated[str | None, Option(help="Who is protected, such as person or patient.")] = None,
+    identifier: Annotated[str | None, Option(help="The column that says whose each row is.")] = None,
+    max_rows: Annotated[int | None, Option(help="How many of one person's rows to keep.")] = None,
     exact_total: Annotated[
-        bool, typer.Option("--exact-total", help="Publish the number of records exactly, at the cost of more noise.")
+        bool, Option("--exact-total", help="Publish the number of records exactly, at the cost of more noise.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Draft a commented study from a public list of areas and a codebook."""
-    result = tallyveil.init(
-        out,
-        areas=areas,
-        records=records,
-        codebook=codebook,
-        attributes=attributes,
-        from_records=from_records,
-        levels=levels,
-        edges={name: numbers_in(text, "--edges") for name, text in pairs_in(edges)},
-        headings=dict(pairs_in(heading)),
-        title=title,
-        epsilon=epsilon,
-        rho=rho,
-        unit=unit,
-        identifier=identifier,
-        max_rows=max_rows,
-        exact_total=exact_total,
-    )
+    options = forwarded(locals(), headings=dict(pairs_in(headings)))
+    options["edges"] = {name: numbers_in(text, "--edges") for name, text in pairs_in(edges)}
+    result = tallyveil.init(**options)
     if as_json:
         print_json(result)
         return
@@ -67,7 +55,7 @@ def init(
     else:
         print("Size: none. A public column of population in the list of areas would improve accuracy.")
     for name, reason in result["not_size"].items():
-        print(f'  "{name}" was not taken: {reason}.')
+        print(f'  "{name}" was not taken: {with_flags(reason)}.')
     if result["unconfirmed"]:
         print(f"Still to settle, as its comments say: {', '.join(result['unconfirmed'])}.")
     print(f"Read it through, and then run: tallyveil check {out}")

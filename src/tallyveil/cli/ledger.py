@@ -1,16 +1,18 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 import tallyveil
 from tallyveil.cli.common import DeltaOption, EpsilonOption, JsonOption, RhoOption, StudyArgument, print_json
 from tallyveil.report.wording import figure, guarantee_in_words, totals_in_words
 lazy from tallyveil.curation import AccountReport
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="What a data set has spent, and may spend.")
-AnalystArgument = Annotated[str, typer.Argument(help="The analyst's name.")]
-TablesArgument = Annotated[Path, typer.Argument(metavar="OUT", help="The folder that protect wrote.")]
+app = Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="See what a data set has spent, and set what it may spend."
+)
+AnalystArgument = Annotated[str, Argument(help="The analyst's name.")]
+TablesArgument = Annotated[Path, Argument(metavar="OUT", help="The folder that protect wrote.")]
 
 
 @app.command()
@@ -22,8 +24,8 @@ def show(study: StudyArgument, as_json: JsonOption = False) -> None:
 @app.command()
 def approve(
     study: StudyArgument,
-    by: Annotated[str, typer.Option(help="Who approved it. The statement of each release cites this.")],
-    note: Annotated[str, typer.Option(help="On what evidence. It stays in the ledger.")] = "",
+    by: Annotated[str, Option(help="Who approved the budget. Each release's statement cites this.")],
+    note: Annotated[str, Option(help="The evidence for the approval. It stays in the ledger.")] = "",
     epsilon: EpsilonOption = None,
     rho: RhoOption = None,
     delta: DeltaOption = None,

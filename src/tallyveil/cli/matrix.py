@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import tallyveil
 from tallyveil.cli.common import (
@@ -10,6 +10,7 @@ from tallyveil.cli.common import (
     JsonOption,
     NeighboursOption,
     RhoOption,
+    forwarded,
     print_json,
     print_table,
 )
@@ -20,49 +21,31 @@ MEANINGS = {"direct": "direct: noise on each query", "identity": "identity: sums
 
 
 def matrix(
-    workload: Annotated[str, typer.Argument(help='Such as "total,sex*prefix(age)", "range(age)" or "2-way".')] = "",
+    workload: Annotated[
+        str, Argument(help='The queries, such as "total,sex*prefix(age)", "range(age)" or "2-way".')
+    ] = "",
     study: Annotated[
-        Path | None, typer.Option(help="Its attributes, its budget, and for a release its records.")
+        Path | None, Option(help="The study that gives the attributes, the budget and, for a release, the records.")
     ] = None,
-    domain: Annotated[str | None, typer.Option(help="Or the attributes' sizes, such as age=116,sex=2.")] = None,
-    given: Annotated[Path | None, typer.Option(help="A matrix, with a column query and one for each cell.")] = None,
+    domain: Annotated[
+        str | None, Option(help="The attributes' sizes, such as age=116,sex=2, in place of a study.")
+    ] = None,
+    given: Annotated[
+        Path | None, Option(help="A file of queries, with a column called query and a column for each cell.")
+    ] = None,
     epsilon: EpsilonOption = None,
     rho: RhoOption = None,
     delta: DeltaOption = None,
     neighbours: NeighboursOption = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Release to this new folder, and spend the budget.")
-    ] = None,
-    strategy: Annotated[str, typer.Option(help="For a release: identity, tree or optimised.")] = "optimised",
-    area: Annotated[str | None, typer.Option(help="Release for each area of this kind.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Make a repeatable simulation, not for publication.")] = None,
-    again: Annotated[bool, typer.Option("--again", help="Spend more on records that were released before.")] = False,
+    out: Annotated[Path | None, Option("--out", "-o", help="Release to this new folder, and spend the budget.")] = None,
+    strategy: Annotated[str, Option(help="The strategy to release by: identity, tree or optimised.")] = "optimised",
+    area: Annotated[str | None, Option(help="Release for each area of this kind.")] = None,
+    seed: Annotated[int | None, Option(help="Run a repeatable simulation, not for publication.")] = None,
+    again: Annotated[bool, Option("--again", help="Spend more on records that were released before.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Compare strategies for a workload of linear queries, and release by one."""
-    try:
-        sizes = (
-            {name.strip(): int(size) for name, size in (pair.split("=") for pair in domain.split(","))}
-            if domain
-            else None
-        )
-    except ValueError:
-        raise InputError(f'--domain is "{domain}". Give names and sizes, such as age=116,sex=2.') from None
-    result = tallyveil.matrix(
-        workload,
-        study=study,
-        domain=sizes,
-        given=given,
-        epsilon=epsilon,
-        rho=rho,
-        delta=delta,
-        neighbours=neighbours,
-        out=out,
-        strategy=strategy,
-        area=area,
-        seed=seed,
-        again=again,
-    )
+    result = tallyveil.matrix(**forwarded(locals(), domain=_sizes_in(domain) if domain else None))
     if as_json:
         print_json(result)
         return
@@ -74,3 +57,10 @@ def matrix(
     print_table(["Strategy", "RMSE", "At unit noise", "Size"], rows)
     if out:
         print(result["notice"] or "The answers to publish:", result["answers"], sep="\n")
+
+
+def _sizes_in(domain: str) -> dict[str, int]:
+    try:
+        return {name.strip(): int(size) for name, size in (pair.split("=") for pair in domain.split(","))}
+    except ValueError:
+        raise InputError(f'--domain is "{domain}". Give names and sizes, such as age=116,sex=2.') from None

@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, StudyArgument, print_json, print_table
@@ -11,11 +11,11 @@ from tallyveil.report.wording import figure, guarantee_in_words, percent
 
 def plan(
     study: StudyArgument,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="A new file for the planned study.")] = None,
+    out: Annotated[Path | None, Option("--out", "-o", help="Save the planned study as this new file.")] = None,
     stand_in: Annotated[
-        Path | None, typer.Option(help="Public data in the layout of the records, such as the last census.")
+        Path | None, Option(help="Plan on this public file in the layout of the records, such as the last census.")
     ] = None,
-    pure: Annotated[bool, typer.Option("--pure", help="Meet the targets with a pure epsilon, not a rho.")] = False,
+    pure: Annotated[bool, Option("--pure", help="Meet the targets with a pure epsilon, not a rho.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Choose what to measure, from public inputs alone."""

@@ -1,10 +1,11 @@
 import sys
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 import tallyveil
-from tallyveil.cli.common import JsonOption, LinkOption, OutOption, StudyArgument, print_json
+from tallyveil.cli.common import JsonOption, LinkOption, OutOption, StudyArgument, forwarded, print_json
+from tallyveil.errors import with_flags
 from tallyveil.report.wording import guarantee_in_words, totals_in_words
 lazy from tallyveil.releases.release import Release
 
@@ -13,35 +14,23 @@ def release(
     study: StudyArgument,
     out: OutOption,
     link: LinkOption = None,
-    estimator: Annotated[str, typer.Option(help="bayes, least-squares or topdown.")] = "bayes",
+    estimator: Annotated[str, Option(help="The estimator: bayes, least-squares or topdown.")] = "bayes",
     seed: Annotated[
-        int | None, typer.Option(help="Run a repeatable simulation, which spends nothing and is confidential.")
+        int | None, Option(help="Run a repeatable simulation from this seed. It spends nothing, and is confidential.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(help="Cores to use. The default is all.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to work on.")] = None,
-    microdata: Annotated[bool, typer.Option("--microdata", help="Also write one row a person.")] = False,
+    workers: Annotated[int | None, Option(help="How many cores to use. The default is all.")] = None,
+    cluster: Annotated[str | None, Option(help="Run on the Dask scheduler at this address.")] = None,
+    microdata: Annotated[bool, Option("--microdata", help="Also write a row for each person.")] = False,
     measurements: Annotated[
-        bool, typer.Option("--measurements", help="Also write the noisy measurements and their variances.")
+        bool, Option("--measurements", help="Also write the noisy measurements and their variances.")
     ] = False,
-    again: Annotated[bool, typer.Option("--again", help="Spend more on a data set that was released before.")] = False,
+    again: Annotated[bool, Option("--again", help="Spend more on a data set that was released before.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Release a study's counts under differential privacy."""
-    result = tallyveil.release(
-        study,
-        out,
-        estimator=estimator,
-        seed=seed,
-        workers=workers,
-        cluster=cluster,
-        link=link,
-        microdata=microdata,
-        measurements=measurements,
-        again=again,
-        progress=True,
-    )
+    result = tallyveil.release(**forwarded(locals()), progress=True)
     for note in result.notes:
-        print(f"Confidential note: {note}", file=sys.stderr)
+        print(f"Confidential note: {with_flags(note)}", file=sys.stderr)
     if as_json:
         print_json(summary(result))
         return

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import tallyveil
 from tallyveil.cli.common import JsonOption, PortOption, StudyArgument, print_json
@@ -8,7 +8,9 @@ from tallyveil.cli.common import JsonOption, PortOption, StudyArgument, print_js
 
 def serve(
     study: StudyArgument,
-    host: Annotated[str, typer.Option(help="Tokens travel in the clear, so put any other behind HTTPS.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(help="The address to listen on. Tokens are not encrypted, so put any other behind HTTPS.")
+    ] = "127.0.0.1",
     port: PortOption = 8640,
     as_json: JsonOption = False,
 ) -> None:
