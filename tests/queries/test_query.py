@@ -52,11 +52,15 @@ def plain_tax(row, top_rate=0.35):
 
 
 def test_with_a_vast_budget_answers_are_those_of_a_plain_loop(taxes):
-    desk = tallyveil.query_desk(edited(taxes, "epsilon = 4", "epsilon = 1e20"))
+    session = tallyveil.query_desk(edited(taxes, "epsilon = 4", "epsilon = 1e20"))
     rows = [row for row in pl.read_csv(taxes / "returns.csv").iter_rows(named=True) if row["children"] in (0, 2)]
     asked = {"table": "filing", "area": "town", "where": {"children": [0, 2], "county": "C0"}, "epsilon": 1e15}
     reform = {"formula": "tax", "parameters": {"top_rate": 0.5}, **asked}
-    counts, sums, means = desk.ask(**asked), desk.ask(statistic="sum", **reform), desk.ask(statistic="mean", **reform)
+    counts, sums, means = (
+        session.ask(**asked),
+        session.ask(statistic="sum", **reform),
+        session.ask(statistic="mean", **reform),
+    )
     assert counts.table["town"].unique().sort().to_list() == ["T0", "T1", "T2", "T3"]
     for at, (town, filing) in enumerate(counts.table.select("town", "filing").rows()):
         own = [plain_tax(row, 0.5) for row in rows if (row["town"], row["filing"]) == (town, filing)]
@@ -129,11 +133,11 @@ def test_the_worst_neighbours_cost_what_is_charged(taxes, neighbours, unit, low)
         ["count", "sum", "mean"], [{"table": "filing"}, {"where": {"filing": "joint"}}]
     ):
         formula = None if statistic == "count" else "tax"
-        order = menu.order(question_of(statistic=statistic, formula=formula, **shape, **{unit: 0.3}))
-        answers = [true_answers(order, person) for person in people]
+        plan = menu.plan(question_of(statistic=statistic, formula=formula, **shape, **{unit: 0.3}))
+        answers = [true_answers(plan, person) for person in people]
         shifts = [a - b for a in answers for b in answers] if neighbours == "replace" else answers
         worst = max(
-            sum(noise.exponent(abs(int(move))) for noise, own in zip(order.noises, shift, strict=True) for move in own)
+            sum(noise.exponent(abs(int(move))) for noise, own in zip(plan.noises, shift, strict=True) for move in own)
             for shift in shifts
         )
         assert worst <= Fraction(3, 10)
@@ -143,15 +147,15 @@ def test_the_worst_neighbours_cost_what_is_charged(taxes, neighbours, unit, low)
 @pytest.mark.parametrize("budget", [{"epsilon": 0.5}, {"rho": 0.05}])
 @pytest.mark.parametrize("statistic", ["count", "sum", "mean"])
 def test_quoted_errors_and_intervals_hold(taxes, statistic, budget):
-    desk = tallyveil.query_desk(edited(taxes, "epsilon = 4", "rho = 4"))
+    session = tallyveil.query_desk(edited(taxes, "epsilon = 4", "rho = 4"))
     formula = None if statistic == "count" else "tax"
-    order = desk.menu.order(question_of(statistic=statistic, formula=formula, people=2000, **budget))
-    exact = true_answers(order, desk._rows)
-    truth = order.estimates(exact)["estimate"]
-    drawn = order.estimates(np.array(with_noise(list(exact.repeat(20000, axis=1)), order.noises, bytes(32))))
+    plan = session.menu.plan(question_of(statistic=statistic, formula=formula, people=2000, **budget))
+    exact = true_answers(plan, session._rows)
+    truth = plan.estimates(exact)["estimate"]
+    drawn = plan.estimates(np.array(with_noise(list(exact.repeat(20000, axis=1)), plan.noises, bytes(32))))
     spread = (drawn["estimate"] - truth).std()
     assert spread == pytest.approx(drawn["standard_error"].mean(), rel=0.04)
-    assert spread < 1.04 * order.standard_error()
+    assert spread < 1.04 * plan.standard_error()
     assert 0.945 < ((drawn["low"] <= truth) & (truth <= drawn["high"])).mean() < 0.9999
 
 
@@ -178,10 +182,10 @@ def test_a_repeat_is_free_whatever_one_record_holds(taxes, caplog):
     assert again.table.equals(first.table)
     assert (first.about["is_stored"], again.about["is_stored"], again.about["account"]["left"]) == (False, True, 3.5)
     assert not caplog.text
-    desk = tallyveil.query_desk(taxes, records=pl.read_csv(taxes / "returns.csv")[1:])
+    session = tallyveil.query_desk(taxes, records=pl.read_csv(taxes / "returns.csv")[1:])
     assert "the records have changed" in caplog.text
-    assert desk.quote(table="filing*children", epsilon=0.5)["is_stored"]
-    changed = desk.ask(table="filing*children", epsilon=0.5)
+    assert session.quote(table="filing*children", epsilon=0.5)["is_stored"]
+    changed = session.ask(table="filing*children", epsilon=0.5)
     assert (changed.about, changed.table.rows()) == (
         again.about | {"question": first.about["question"]},
         first.table.rows(),
@@ -218,17 +222,17 @@ def test_other_parameters_or_another_formula_are_a_new_question(taxes):
 def test_allowances_the_cap_and_an_approval_all_hold(taxes):
     for name in ("north", "south"):
         tallyveil.ledger("grant", taxes, analyst=name, epsilon=3)
-    desk = tallyveil.query_desk(taxes)
-    desk.ask("north", epsilon=2.9)
+    session = tallyveil.query_desk(taxes)
+    session.ask("north", epsilon=2.9)
     with pytest.raises(InputError, match=r"to epsilon 3.1 .* your allowance is epsilon 3 "):
-        desk.ask("north", epsilon=0.2)
+        session.ask("north", epsilon=0.2)
     with pytest.raises(InputError, match="the data set's cap is epsilon 4 "):
-        desk.ask("south", epsilon=1.2)
+        session.ask("south", epsilon=1.2)
     tallyveil.ledger("approve", taxes, by="the board", epsilon=3.5)
     with pytest.raises(InputError, match=r"approval is epsilon 3\.5"):
-        desk.ask("south", epsilon=1)
-    assert desk.ask("south", epsilon=0.6).about["account"]["left"] == 0
-    assert desk.ask("south", epsilon=2.9).about["is_stored"]
+        session.ask("south", epsilon=1)
+    assert session.ask("south", epsilon=0.6).about["account"]["left"] == 0
+    assert session.ask("south", epsilon=2.9).about["is_stored"]
     tallyveil.ledger("revoke", taxes, analyst="north")
     shown = tallyveil.ledger("grant", taxes, analyst="north", epsilon=3)
     assert [(own["analyst"], own["spent"]) for own in shown["analysts"]] == [("north", 2.9), ("south", 0.6)]
@@ -237,9 +241,9 @@ def test_allowances_the_cap_and_an_approval_all_hold(taxes):
 
 
 def test_pure_queries_under_a_cap_in_rho_are_converted_one_by_one(taxes):
-    desk = tallyveil.query_desk(edited(taxes, "epsilon = 4", "rho = 1"))
-    desk.ask(epsilon=1)
-    assert desk.ask(table="filing", epsilon=1).about["account"]["left"] == 0
+    session = tallyveil.query_desk(edited(taxes, "epsilon = 4", "rho = 1"))
+    session.ask(epsilon=1)
+    assert session.ask(table="filing", epsilon=1).about["account"]["left"] == 0
 
 
 def test_releases_and_queries_share_the_account(example):
@@ -418,3 +422,11 @@ def test_a_token_is_given_even_where_old_allowances_cannot_be_added_up(taxes):
 def test_what_is_left_under_a_pure_approval_is_what_a_pure_query_would_cost(taxes):
     tallyveil.ledger("approve", edited(taxes, "epsilon = 4", "rho = 9"), by="the board", epsilon=2.5)
     assert tallyveil.query(taxes, epsilon=0.5).about["account"]["left"] == pytest.approx(2**2 / 2)
+
+
+def test_answers_show_in_a_notebook_with_their_notice(taxes):
+    asked = {"statistic": "sum", "formula": "tax", "epsilon": 1}
+    assert "CONFIDENTIAL" in tallyveil.query(taxes, microaggregate=3, **asked)._repr_html_().partition("</table>")[0]
+    assert "epsilon = 1 (pure DP" in tallyveil.query(taxes, **asked)._repr_html_()
+    assert "a repeat" in tallyveil.query(taxes, **asked)._repr_html_()
+    assert "filing*children" in tallyveil.query(taxes, menu=True)._repr_html_()

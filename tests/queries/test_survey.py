@@ -1,5 +1,7 @@
+import inspect
 import math
 from fractions import Fraction
+from typing import get_args, get_overloads
 
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ import tallyveil
 from tallyveil import InputError
 from tallyveil.privacy.randomized_response import RandomizedResponse
 from tallyveil.privacy.randomness import simulation_key
+from tallyveil.queries import survey
 
 ANSWERS = pl.DataFrame({"id": range(200), "cheated": ["Yes"] * 60 + ["no"] * 140, "secret": "s"})
 
@@ -18,6 +21,17 @@ def test_each_design_has_its_epsilon():
     assert tallyveil.survey("design", chance="4/5")["epsilon"] == pytest.approx(math.log(4))
     assert tallyveil.survey("design", chance=0.5, harmless=0.9)["epsilon"] == pytest.approx(math.log(11))
     assert 0.7 - 1e-8 < tallyveil.survey("design", epsilon=0.7, harmless=0.2)["epsilon"] <= 0.7
+
+
+@pytest.mark.parametrize("overload", get_overloads(survey.survey))
+def test_each_overload_has_the_keywords_and_the_result_of_its_step(overload, tmp_path):
+    signature = inspect.signature(overload)
+    first, *declared, _ = signature.parameters.values()
+    (step,) = get_args(first.annotation)
+    assert declared == list(inspect.signature(getattr(survey, step)).parameters.values())[1:]
+    given = {"source": ANSWERS, "column": "cheated", "out": tmp_path / "a.csv"}
+    result = tallyveil.survey(step, **{name: value for name, value in given.items() if name in signature.parameters})
+    assert result.keys() == signature.return_annotation.__required_keys__
 
 
 def test_the_sample_and_the_bias_are_as_worked_by_hand():

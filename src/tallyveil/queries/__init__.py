@@ -1,1 +1,1 @@
-"""Budgeted questions to confidential records. Start at `desk.py`."""
+"""Budgeted queries on confidential records, and randomized-response surveys. Start at `session.py`."""

@@ -1,9 +1,8 @@
-"""A declared value for each record, as a bounded whole number of steps.
+"""Formulas: the value of each record in a sum or a mean, as a bounded whole number of grid steps.
 
-Arithmetic on one record's values.
-
-The text is parsed with Python's grammar, and never run: only the forms below mean anything. Nothing here can fail on
-a record. What is undefined is "not a number", and spreads to all that depends on it.
+A formula is parsed with Python's grammar but never executed, and only the forms in `Parser` are accepted. Evaluation
+cannot fail on a record, since a failure would reveal that record. An undefined value is NaN, and so is everything that
+depends on it.
 """
 
 import ast
@@ -25,20 +24,71 @@ from tallyveil.study.validation import require_among
 
 MOST_STEPS = 10**8  # so that a sum over 10^10 people fits in 64 bits
 FINEST_GRID = Fraction(1, 10**30)
-USUAL_DIGITS = 6  # of the larger limit, below its first
-
+DEFAULT_DIGITS = 6  # the default grid lies this many decimal places below the larger limit's leading digit
+MOST_PARTS = 250  # nodes in a formula's syntax tree
 
 type Values = Any  # a number, or an array with one for each record
-type Expression = Callable[[Callable[[str], Values]], Values]  # given a way to look names up
-MOST_PARTS = 250
+type Expression = Callable[[Callable[[str], Values]], Values]  # its argument looks up the values of a name
+
+
+class Formula:
+    """A formula from the menu. Its limits `low` and `high` are counted in steps of its `grid`."""
+
+    def __init__(self, name: str, settings: FormulaSettings, schema: Schema, numbers: list[str]) -> None:
+        self.name, self.settings, self._schema = name, settings, schema
+        categories = {variable.name: variable.labels for variable in schema.attributes + schema.recodes}
+        for taken in sorted(settings.parameters.keys() & {*numbers, *categories}):
+            raise InputError(f'"{taken}" cannot be a parameter, as it is a column or a recode.')
+        self._expression = Parser([*numbers, *settings.parameters], categories).parse(settings.value)
+        low, high = Fraction(str(settings.low)), Fraction(str(settings.high))
+        largest = max(abs(low), abs(high), FINEST_GRID)
+        default = Fraction(10) ** (math.floor(math.log10(largest)) - DEFAULT_DIGITS)
+        self.grid = default if settings.grid is None else settings.grid
+        if self.grid < max(largest / MOST_STEPS, FINEST_GRID):
+            raise InputError(f"the grid is too fine. Low and high must be within {MOST_STEPS:,} steps of 0.")
+        self.low, self.high = math.ceil(low / self.grid), math.floor(high / self.grid)
+        if self.low >= self.high:
+            raise InputError("there must be at least one step of the grid from low to high.")
+
+    def parameters(self, given: Mapping[str, float]) -> dict[str, float]:
+        """Check the given parameters, and fill in the defaults of the others."""
+        declared = self.settings.parameters
+        for name, value in given.items():
+            require_among(name, list(declared), f"a parameter of {self.name}")
+            if not declared[name].low <= value <= declared[name].high:
+                raise InputError(
+                    f"{name} is {value:g}, and must be from {declared[name].low:g} to {declared[name].high:g}."
+                )
+        return {name: float(given.get(name, own.default)) for name, own in declared.items()}
+
+    def values(self, cells: Ints, numbers: Mapping[str, Floats], parameters: Mapping[str, float]) -> Floats:
+        """Evaluate each record, before rounding and clipping. An undefined value becomes the formula's default."""
+
+        @cache
+        def look_up(name: str) -> Values:
+            if name in parameters:
+                return np.float64(parameters[name])
+            if name in numbers:
+                return numbers[name]
+            variable, shape = self._schema.variable(name), self._schema.detailed.shape
+            return variable.label_of_value[cells // math.prod(shape[variable.axis + 1 :]) % shape[variable.axis]]
+
+        with np.errstate(all="ignore"):
+            values = np.broadcast_to(self._expression(look_up), cells.shape)
+        return np.where(np.isfinite(values), values, self.settings.default)
+
+    def steps(self, values: Floats) -> Ints:
+        """Round to the grid and then clip. Clipping last keeps the sensitivity bound despite any rounding error."""
+        with np.errstate(over="ignore", under="ignore"):
+            return np.asarray(np.clip(np.rint(values / float(self.grid)), self.low, self.high), np.int64)
 
 
 def _finite(values: Values) -> Values:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _truth(holds: Callable[..., Values]) -> Callable[..., Values]:
-    """1 or 0, unless an operand is undefined."""
+def _boolean(holds: Callable[..., Values]) -> Callable[..., Values]:
+    """Wrap a predicate so that it gives 1 or 0, or NaN if an operand is undefined."""
     return lambda *operands: np.where(np.isnan(sum(operands)), np.nan, holds(*operands))
 
 
@@ -47,7 +97,7 @@ def _choose(condition: Values, then: Values, otherwise: Values) -> Values:
 
 
 def _schedule(base: Values, *steps: Values) -> Values:
-    """Each rate applies to the part of the base from its threshold to the next."""
+    """Apply marginal rates. `steps` alternates thresholds and rates, and a rate applies up to the next threshold."""
     edges = pairwise([*steps[::2], np.inf])
     return sum(
         rate * np.maximum(np.minimum(base, to) - start, 0) for (start, to), rate in zip(edges, steps[1::2], strict=True)
@@ -62,17 +112,17 @@ OPERATORS: dict[type, Callable[..., Values]] = {
     ast.Pow: lambda a, b: _finite(np.power(a, b) + 0 * (a + b)),  # NumPy takes anything to the power 0 as 1
     ast.USub: np.negative,
     ast.UAdd: np.positive,
-    ast.Not: _truth(np.logical_not),
-    ast.And: lambda a, b: _choose(a, _truth(np.not_equal)(b, 0), 0.0),
-    ast.Or: lambda a, b: _choose(a, 1.0, _truth(np.not_equal)(b, 0)),
-    ast.Eq: _truth(np.equal),
-    ast.NotEq: _truth(np.not_equal),
-    ast.Lt: _truth(np.less),
-    ast.LtE: _truth(np.less_equal),
-    ast.Gt: _truth(np.greater),
-    ast.GtE: _truth(np.greater_equal),
+    ast.Not: _boolean(np.logical_not),
+    ast.And: lambda a, b: _choose(a, _boolean(np.not_equal)(b, 0), 0.0),
+    ast.Or: lambda a, b: _choose(a, 1.0, _boolean(np.not_equal)(b, 0)),
+    ast.Eq: _boolean(np.equal),
+    ast.NotEq: _boolean(np.not_equal),
+    ast.Lt: _boolean(np.less),
+    ast.LtE: _boolean(np.less_equal),
+    ast.Gt: _boolean(np.greater),
+    ast.GtE: _boolean(np.greater_equal),
 }
-# What each does, and how many arguments it takes.
+# Each function, and the numbers of arguments that it takes.
 FUNCTIONS: dict[str, tuple[Callable[..., Values], range]] = {
     "min": (lambda *values: reduce(np.minimum, values), range(2, MOST_PARTS)),
     "max": (lambda *values: reduce(np.maximum, values), range(2, MOST_PARTS)),
@@ -92,7 +142,7 @@ def _chained(operators: Sequence[ast.cmpop], *values: Values) -> Values:
 
 
 class Parser:
-    """`numbers` are looked up as their values, and `categories` as positions among their labels."""
+    """Compiles a formula. A name in `numbers` is looked up as its value, and one in `categories` as a label's index."""
 
     def __init__(self, numbers: Collection[str], categories: Mapping[str, Sequence[str | int]]) -> None:
         self._numbers, self._categories = numbers, categories
@@ -100,7 +150,7 @@ class Parser:
     def parse(self, text: str) -> Expression:
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(f"(\n{text}\n)", mode="eval").body  # in brackets, it may span lines
+                tree = ast.parse(f"(\n{text}\n)", mode="eval").body  # brackets let the formula span lines
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise InputError(f"the formula cannot be read: {getattr(error, 'msg', 'it is too deep')}.") from None
         if sum(isinstance(part, ast.expr) for part in ast.walk(tree)) > MOST_PARTS:
@@ -152,16 +202,16 @@ class Parser:
     def _comparison(self, whole: ast.expr, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Expression:
         match left, operator, right:
             case ast.Name(name), ast.Eq() | ast.NotEq(), ast.Constant(str()) if name in self._categories:
-                return self._among(name, [right], wanted=isinstance(operator, ast.Eq))
+                return self._membership(name, [right], wanted=isinstance(operator, ast.Eq))
             case (ast.Name(name), ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items)) if (
                 name in self._categories
             ):
-                return self._among(name, items, wanted=isinstance(operator, ast.In))
+                return self._membership(name, items, wanted=isinstance(operator, ast.In))
         if type(operator) not in OPERATORS:
             raise InputError(f"a formula cannot hold {ast.unparse(whole)}.")
         return self._applied(OPERATORS[type(operator)], [left, right])
 
-    def _among(self, name: str, items: Sequence[ast.expr], *, wanted: bool) -> Expression:
+    def _membership(self, name: str, items: Sequence[ast.expr], *, wanted: bool) -> Expression:
         labels = list(map(str, self._categories[name]))
         listed = {str(item.value) if isinstance(item, ast.Constant) else ast.unparse(item) for item in items}
         for stray in sorted(listed - set(labels)):
@@ -172,53 +222,3 @@ class Parser:
 def _by_label(name: str, values: Sequence[object]) -> Expression:
     table = np.array(values, float)
     return lambda look_up: table[look_up(name)]
-
-
-class Formula:
-    def __init__(self, name: str, settings: FormulaSettings, schema: Schema, numbers: list[str]) -> None:
-        self.name, self.settings, self._schema = name, settings, schema
-        categories = {variable.name: variable.labels for variable in schema.attributes + schema.recodes}
-        for taken in sorted(settings.parameters.keys() & {*numbers, *categories}):
-            raise InputError(f'"{taken}" cannot be a parameter, as it is a column or a recode.')
-        self._expression = Parser([*numbers, *settings.parameters], categories).parse(settings.value)
-        low, high = Fraction(str(settings.low)), Fraction(str(settings.high))
-        largest = max(abs(low), abs(high), FINEST_GRID)
-        usual = Fraction(10) ** (math.floor(math.log10(largest)) - USUAL_DIGITS)
-        self.grid = usual if settings.grid is None else settings.grid
-        if self.grid < max(largest / MOST_STEPS, FINEST_GRID):
-            raise InputError(f"the grid is too fine. Low and high must be within {MOST_STEPS:,} steps of 0.")
-        self.low, self.high = math.ceil(low / self.grid), math.floor(high / self.grid)
-        if self.low >= self.high:
-            raise InputError("there must be at least one step of the grid from low to high.")
-
-    def parameters(self, given: Mapping[str, float]) -> dict[str, float]:
-        """Every parameter's value, with the defaults filled in."""
-        declared = self.settings.parameters
-        for name, value in given.items():
-            require_among(name, list(declared), f"a parameter of {self.name}")
-            if not declared[name].low <= value <= declared[name].high:
-                raise InputError(
-                    f"{name} is {value:g}, and must be from {declared[name].low:g} to {declared[name].high:g}."
-                )
-        return {name: float(given.get(name, own.default)) for name, own in declared.items()}
-
-    def values(self, cells: Ints, numbers: Mapping[str, Floats], parameters: Mapping[str, float]) -> Floats:
-        """Before rounding and clipping, with the default for whatever is undefined."""
-
-        @cache
-        def look_up(name: str) -> Values:
-            if name in parameters:
-                return np.float64(parameters[name])
-            if name in numbers:
-                return numbers[name]
-            variable, shape = self._schema.variable(name), self._schema.detailed.shape
-            return variable.label_of_value[cells // math.prod(shape[variable.axis + 1 :]) % shape[variable.axis]]
-
-        with np.errstate(all="ignore"):
-            values = np.broadcast_to(self._expression(look_up), cells.shape)
-        return np.where(np.isfinite(values), values, self.settings.default)
-
-    def steps(self, values: Floats) -> Ints:
-        """Rounded to the grid, and then clipped, so that the bounds hold whatever the floats did."""
-        with np.errstate(over="ignore", under="ignore"):
-            return np.asarray(np.clip(np.rint(values / float(self.grid)), self.low, self.high), np.int64)

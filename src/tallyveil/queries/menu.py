@@ -1,4 +1,4 @@
-"""What the curator has declared may be asked. Nothing here sees a record."""
+"""The menu: the queries that the curator allows, from a study's `[queries]`. Nothing here sees a record."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Bools, Ints
-from tallyveil.errors import InputError, refuse_any, suggestion
+from tallyveil.errors import InputError, suggestion
 from tallyveil.privacy.accounting import Budget, PrivacyLoss
 from tallyveil.queries.formula import Formula
 from tallyveil.queries.query_plan import QueryGroups, QueryPlan, Question, budget_for_error
@@ -20,6 +20,8 @@ ANSWER_COLUMNS = {"estimate", "standard_error", "truth", "clipped", "microaggreg
 
 
 class Menu:
+    """Checks a study's `[queries]`, and turns each question that they allow into a query plan."""
+
     def __init__(self, study: PublicStudy) -> None:
         settings, document, schema = study.settings.queries, study.document, study.schema
         if settings is None:
@@ -47,15 +49,14 @@ class Menu:
                 self.formulas[name] = Formula(name, formula, schema, settings.numbers)
 
     def as_shown(self) -> dict[str, Any]:
-        variables = {variable.name: variable.labels for table in self._tables for variable in table.variables}
-        recodes = [each for each in self.study.schema.recodes if self._offers(Table("", (each,)))]
+        """Return the menu as analysts see it."""
+        variables = [variable for table in self._tables for variable in table.variables]
+        variables += [each for each in self.study.schema.recodes if self._offers(Table("", (each,)))]
         return {
             "title": self.study.settings.title,
             "cap": self.cap.guarantee(),
             "tables": self.settings.tables,
-            "values": {
-                name: list(labels) for name, labels in (variables | {r.name: r.labels for r in recodes}).items()
-            },
+            "values": {variable.name: list(variable.labels) for variable in variables},
             "areas": self.settings.areas,
             "formulas": {
                 name: formula.settings.model_dump(mode="json") | {"grid": float(formula.grid)}
@@ -63,8 +64,8 @@ class Menu:
             },
         }
 
-    def order(self, question: Question) -> QueryPlan:
-        """Every reason to refuse a question, other than the budget that is left, is found here."""
+    def plan(self, question: Question) -> QueryPlan:
+        """Plan a question. Every reason to refuse it is found here, except for a lack of remaining budget."""
         if question.formula is not None:
             require_among(question.formula, list(self.formulas), "a formula on the menu")
         formula = None if question.formula is None else self.formulas[question.formula]
@@ -72,22 +73,19 @@ class Menu:
             require_among(name, self._variables + self.settings.areas, "an attribute, a recode or an area on the menu")
         areas, cells = self._area_groups(question), self._cell_groups(question)
         rows = areas.size * cells.size
-        refuse_any(
-            {
-                "Nobody can meet these conditions.": not rows,
-                f"The answer would have {rows:,} rows, and the limit is {MOST_ROWS:,}.": rows > MOST_ROWS,
-                "The cap is a pure epsilon, so a query cannot spend a rho.": question.rho and self.cap.unit != "rho",
-            }
-        )
-        order = QueryPlan(
-            question, formula, formula.parameters(question.parameters) if formula else {}, areas, cells, self.cap
-        )
-        budget = (
-            budget_for_error(order, question.error)
-            if question.error
-            else Budget(epsilon=question.epsilon, rho=question.rho, neighbours=self.cap.neighbours).loss()
-        )
-        return order.at(replace(budget, delta=self.cap.delta).for_unit_of(self.study.settings))
+        if not rows:
+            raise InputError("Nobody can meet these conditions.")
+        if rows > MOST_ROWS:
+            raise InputError(f"The answer would have {rows:,} rows, and the limit is {MOST_ROWS:,}.")
+        if question.rho and self.cap.unit != "rho":
+            raise InputError("The cap is a pure epsilon, so a query cannot spend a rho.")
+        parameters = formula.parameters(question.parameters) if formula else {}
+        plan = QueryPlan(question, formula, parameters, areas, cells, self.cap)
+        if question.error:
+            budget = budget_for_error(plan, question.error)
+        else:
+            budget = Budget(epsilon=question.epsilon, rho=question.rho, neighbours=self.cap.neighbours).loss()
+        return plan.with_budget(replace(budget, delta=self.cap.delta).for_unit_of(self.study.settings))
 
     def _offers(self, table: Table) -> bool:
         return any(yields(offered, table) for offered in self._tables)
@@ -110,7 +108,7 @@ class Menu:
     def _cell_groups(self, question: Question) -> QueryGroups:
         schema = self.study.schema
         where = {name: values for name, values in question.where.items() if name in self._variables}
-        # In one order, so that sex*age is a repeat of age*sex.
+        # Sort the variables, so that sex*age counts as a repeat of age*sex.
         variables = sorted(schema.table(question.table).variables, key=lambda each: self._variables.index(each.name))
         used = Table("", tuple(dict.fromkeys([*variables, *map(schema.variable, where)])))
         if not self._offers(used):
@@ -124,6 +122,6 @@ class Menu:
 
 
 def _renumbered(group_of: Ints, kept: Bools) -> tuple[Ints, Ints]:
-    """Each item's number among the groups that keep any item, or -1. And which groups those are."""
+    """Renumber the groups that have a kept item. Return each item's new group, or -1, and the groups' old numbers."""
     present = np.flatnonzero(np.bincount(group_of[kept]))
     return np.where(kept, np.searchsorted(present, group_of), -1), present

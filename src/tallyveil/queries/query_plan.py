@@ -1,12 +1,10 @@
-"""A question that is on the menu: what is measured, with what noise, and what the noisy numbers then say.
-
-What an analyst sends.
-"""
+"""An analyst's question and its query plan: what is measured, with what noise, and how the answer is estimated."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 import polars as pl
@@ -15,28 +13,28 @@ from scipy.optimize import bisect
 
 from tallyveil.arrays import Floats, Ints
 from tallyveil.errors import InputError
-from tallyveil.privacy.accounting import PrivacyLoss
+from tallyveil.privacy.accounting import Guarantee, PrivacyLoss
 from tallyveil.privacy.noise import Noise
 from tallyveil.queries.formula import Formula
 from tallyveil.study.fields import Values, in_range
 from tallyveil.study.settings import Section
 
 LEVEL = 0.95
-WIDEST_NOISE = 1e14  # in steps, so that an answer fits in 64 bits
+WIDEST_NOISE = 1e14  # the largest standard deviation in grid steps, so that an answer fits in 64 bits
 
 
-def _not_yes_or_no(given: object) -> object:
+def _not_boolean(given: object) -> object:
     if isinstance(given, bool):
         raise ValueError("it must be a number")
     return given
 
 
-Number = Annotated[float, BeforeValidator(_not_yes_or_no)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
 Positive = Annotated[Number, AfterValidator(in_range)]
 
 
 class Question(Section):
-    """Give one of `epsilon`, `rho` and `error`."""
+    """A count, sum or mean to ask for. Give exactly one of `epsilon`, `rho` and `error`."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"statistic": "count", "table": "total", "error": 10}]})
 
@@ -71,26 +69,41 @@ def question_of(**given: Any) -> Question:
     try:
         return Question.model_validate({name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        raise InputError(complaint(error.errors()[0])) from None
+        raise InputError(validation_message(error.errors()[0])) from None
 
 
-def complaint(detail: Any) -> str:
-    """One of Pydantic's errors, as a sentence."""
+def validation_message(detail: Any) -> str:
+    """Word one of Pydantic's validation errors as a sentence."""
     name = ".".join(key for key in detail["loc"] if isinstance(key, str) and key != "body") or "The query"
     return f"{name}: {detail['msg'].removeprefix('Value error, ').rstrip('.')}."
 
 
-class QueryGroups(NamedTuple):
-    """Of leaves, or of cells."""
+class Quote(TypedDict):
+    """What a question costs, and how accurate its answer is. Only a session gives the last two keys."""
 
-    of: Ints  # or -1 for one that is left out
+    question: str
+    cost: Guarantee
+    rows: int
+    standard_error: float
+    people: int | None  # the size of group that a mean's standard error is for
+    is_stored: NotRequired[bool]  # whether it was answered before, and so is free
+    account: NotRequired[Mapping[str, Any]]  # the asker's allowance, and what is spent and left
+
+
+class QueryGroups(NamedTuple):
+    """A grouping of the finest areas, or of the detailed cells, into those of the answer."""
+
+    of: Ints  # each item's group, or -1 if the item is left out
     size: int
     labels: list[pl.Series]
 
 
 @dataclass(frozen=True)
 class QueryPlan:
-    """A mean measures sums and then counts, with half of the budget each."""
+    """How to answer a question, with a row for each group of areas and group of cells.
+
+    A count or a sum takes one measurement. A mean measures the sums and then the counts, with half the budget each.
+    """
 
     question: Question
     formula: Formula | None
@@ -99,11 +112,11 @@ class QueryPlan:
     cells: QueryGroups
     budget: PrivacyLoss
 
-    def at(self, budget: PrivacyLoss) -> QueryPlan:
-        order = replace(self, budget=budget)
-        if any(noise.variance > WIDEST_NOISE**2 for noise in order.noises):
+    def with_budget(self, budget: PrivacyLoss) -> QueryPlan:
+        plan = replace(self, budget=budget)
+        if any(noise.variance > WIDEST_NOISE**2 for noise in plan.noises):
             raise InputError("The budget is too small to measure anything. Raise it.")
-        return order
+        return plan
 
     @property
     def rows(self) -> int:
@@ -115,26 +128,28 @@ class QueryPlan:
 
     @property
     def centre(self) -> int:
-        """Taken from each record's steps before summing for a mean, which halves the noise."""
+        """For a mean, this midpoint is subtracted from each record's steps before summing, which halves the noise."""
         return (self.formula.low + self.formula.high) // 2 if self.formula and self.is_mean else 0
 
     @property
     def noises(self) -> list[Noise]:
+        """The noise of each measurement. Its sensitivity follows from the range of what one record can add."""
         ranges = [(self.formula.low - self.centre, self.formula.high - self.centre)] if self.formula else []
-        ranges += [(1, 1)] * (self.question.statistic != "sum")
-        return [self.budget.part(Fraction(1, len(ranges))).noise_for_sums(*own, self.rows) for own in ranges]
+        if self.question.statistic != "sum":
+            ranges.append((1, 1))
+        return [self.budget.part(Fraction(1, len(ranges))).noise_for_sums(*ends, self.rows) for ends in ranges]
 
     @property
     def step(self) -> float:
         return float(self.formula.grid) if self.formula else 1.0
 
     def standard_error(self) -> float:
-        """For a mean: to first order, in a group of the question's size whose mean is at a limit, the worst case."""
+        """A mean's error is a first-order worst case: a group of `question.people` whose mean is at a limit."""
         if self.formula and self.is_mean:
             return float(self._error_of_mean(self.formula.high - self.centre, self.question.people))
         return math.sqrt(self.noises[0].variance) * self.step
 
-    def quote(self) -> dict[str, Any]:
+    def quote(self) -> Quote:
         return {
             "question": self.question.in_words(),
             "cost": self.budget.guarantee(),
@@ -144,21 +159,23 @@ class QueryPlan:
         }
 
     def row_of(self, leaves: Ints, cells: Ints) -> Ints:
-        """Each record's row of the answer. Those that are left out go to one more row."""
+        """Return each record's row of the answer. Records that are left out go to an extra row at the end."""
         area, cell = self.areas.of[leaves], self.cells.of[cells]
         return np.where((area | cell) < 0, self.rows, area * self.cells.size + cell)
 
-    def labels(self) -> list[pl.Series]:
+    def table(self, columns: Mapping[str, Any]) -> pl.DataFrame:
+        """Put each row's area and cell labels before the `columns`."""
         area, cell = np.divmod(np.arange(self.rows), self.cells.size)
-        return [*(own.gather(area) for own in self.areas.labels), *(own.gather(cell) for own in self.cells.labels)]
+        labels = [each.gather(area) for each in self.areas.labels] + [each.gather(cell) for each in self.cells.labels]
+        return pl.DataFrame(labels + [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()])
 
     def estimates(self, noisy: Ints) -> dict[str, Any]:
-        """The columns of the answer, from `noisy[measurement, row]`. `low` to `high` is a 95% interval."""
+        """Compute the answer's columns from `noisy[measurement, row]`. `low` to `high` is a 95% interval."""
         if self.formula and self.is_mean:
             return self._means(self.formula, *noisy)
         margin = self.noises[0].margin(LEVEL)
         steps = {"estimate": noisy[0], "low": noisy[0] - margin, "high": noisy[0] + margin}
-        columns = {name: self.in_units(own) for name, own in steps.items()} if self.formula else steps
+        columns = {name: self.in_units(values) for name, values in steps.items()} if self.formula else steps
         return {**columns, "standard_error": np.full(noisy[0].shape, self.standard_error())}
 
     def in_units(self, steps: Ints | Floats) -> Floats:
@@ -166,31 +183,35 @@ class QueryPlan:
         return steps * float(grid.numerator) / float(grid.denominator)  # so that 3 tenths print as 0.3
 
     def _means(self, formula: Formula, sums: Ints, counts: Ints) -> dict[str, Any]:
-        """The two noises are independent, so both are within their margins with the product of the chances."""
-        of_sum, of_count = (noise.margin(math.sqrt(LEVEL)) for noise in self.noises)
-        sizes = [np.maximum(counts + side * of_count, 1) for side in (-1, 1)]
+        """The two noises are independent, so margins at the square root of the level hold together at the level."""
+        for_sum, for_count = (noise.margin(math.sqrt(LEVEL)) for noise in self.noises)
+        sizes = [np.maximum(counts + side * for_count, 1) for side in (-1, 1)]
         steps = {
             "estimate": np.where(counts > 0, sums / np.maximum(counts, 1), np.nan),
-            "low": np.minimum(*((sums - of_sum) / size for size in sizes)),
-            "high": np.maximum(*((sums + of_sum) / size for size in sizes)),
+            "low": np.minimum(*((sums - for_sum) / size for size in sizes)),
+            "high": np.maximum(*((sums + for_sum) / size for size in sizes)),
         }
-        steps = {name: np.clip(own + self.centre, formula.low, formula.high) for name, own in steps.items()}
+        steps = {name: np.clip(values + self.centre, formula.low, formula.high) for name, values in steps.items()}
         error = self._error_of_mean(steps["estimate"] - self.centre, np.maximum(counts, 1))
-        return {**{name: self.in_units(own) for name, own in steps.items()}, "standard_error": error, "count": counts}
+        return {
+            **{name: self.in_units(values) for name, values in steps.items()},
+            "standard_error": error,
+            "count": counts,
+        }
 
     def _error_of_mean(self, off_centre: Any, people: Any) -> Any:
-        of_sum, of_count = (noise.variance for noise in self.noises)
-        return np.sqrt(of_sum + off_centre**2 * of_count) / people * self.step
+        for_sum, for_count = (noise.variance for noise in self.noises)
+        return np.sqrt(for_sum + off_centre**2 * for_count) / people * self.step
 
 
-def budget_for_error(order: QueryPlan, error: float) -> PrivacyLoss:
-    """The least budget of three digits, in the unit of the order's, that gives this standard error."""
+def budget_for_error(plan: QueryPlan, error: float) -> PrivacyLoss:
+    """Find the least budget, to three significant digits and in the plan's unit, that gives this standard error."""
 
     def budget(amount: float | Fraction) -> PrivacyLoss:
-        return replace(order.budget, amount=Fraction(amount))
+        return replace(plan.budget, amount=Fraction(amount))
 
     def excess(exponent: float) -> float:
-        return replace(order, budget=budget(10**exponent)).standard_error() - error
+        return replace(plan, budget=budget(10**exponent)).standard_error() - error
 
     exponent = -30.0 if excess(-30) <= 0 else bisect(excess, -30, 30, xtol=1e-9)
     digit = Fraction(10) ** (math.floor(exponent) - 2)

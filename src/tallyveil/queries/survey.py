@@ -1,15 +1,18 @@
-"""Randomized response: design a survey, randomize its answers, and estimate from them."""
+"""Randomized response: design a survey, randomize its answers, and estimate from them.
+
+The spinner is Warner's (1965), and the unrelated question is that of Greenberg, Abul-Ela, Simmons and Horvitz (1969).
+"""
 
 import hashlib
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 import polars as pl
@@ -33,6 +36,88 @@ METHODS = ("coins", "spinner", "unrelated")
 YES, NO = ["yes", "y", "true", "1"], ["no", "n", "false", "0"]
 
 
+class RuleOptions(TypedDict, total=False):
+    """The keywords that choose the randomizing rule, at every step of a survey."""
+
+    method: str | None
+    chance: float | str | None
+    harmless: float | str | None
+    epsilon: float | None
+
+
+class SurveyRule(TypedDict):
+    method: str
+    chance: float
+    harmless: float | None
+    epsilon: float
+    neighbours: str
+
+
+class SurveyDesign(SurveyRule):
+    share: float
+    margin: float
+    people_needed: int
+    people_needed_if_asked_directly: int
+    standard_error: float | None
+    ignoring: float
+    bias_if_they: dict[str, float]
+
+
+class RandomizedFile(SurveyRule):
+    file: str
+    people: int
+    notice: str | None
+
+
+class SurveyEstimate(SurveyRule):
+    people: int
+    yes: int
+    estimate: float
+    low: float
+    high: float
+    estimate_if_ignoring: float
+    unbiased: float
+    confidence: float
+    ignoring: float
+    fits_the_rule: bool
+
+
+@overload
+def survey(
+    step: Literal["design"],
+    *,
+    margin: float = 0.03,
+    share: float | None = None,
+    people: int | None = None,
+    ignoring: float = 0.1,
+    confidence: float = 0.95,
+    **rule: Unpack[RuleOptions],
+) -> SurveyDesign: ...
+@overload
+def survey(
+    step: Literal["randomize"],
+    source: TableSource,
+    *,
+    column: str,
+    out: str | PathLike[str],
+    keep: Sequence[str] = (),
+    seed: int | None = None,
+    again: bool = False,
+    dataset: str | None = None,
+    distinct_from: Sequence[str] = (),
+    ledger: str | PathLike[str] | None = None,
+    **rule: Unpack[RuleOptions],
+) -> RandomizedFile: ...
+@overload
+def survey(
+    step: Literal["estimate"],
+    source: TableSource,
+    *,
+    column: str,
+    ignoring: float = 0.1,
+    confidence: float = 0.95,
+    **rule: Unpack[RuleOptions],
+) -> SurveyEstimate: ...
 def survey(
     step: str,
     source: TableSource | None = None,
@@ -42,19 +127,38 @@ def survey(
     harmless: float | str | None = None,
     epsilon: float | None = None,
     **options: Any,
-) -> dict[str, Any]:
-    """`step` is "design", "randomize" or "estimate". Further options are those of the function below of that name.
+) -> Mapping[str, Any]:
+    """Run one step of a randomized-response survey.
 
-    `method` is "coins", "spinner" or "unrelated". The last two need the `chance` of the real question, or an
-    `epsilon`. An unrelated question also needs its `harmless` rate of yes.
+    "design" gives the sample size that is needed. "randomize" writes randomized answers to a new file and charges the
+    ledger. "estimate" gives the true share of yes from randomized answers, with an interval.
+
+    Args:
+        step: "design", "randomize" or "estimate".
+        source: The answers, with a row for each person. A design takes none.
+        method: "coins", "spinner" or "unrelated". By default it follows from the next three arguments.
+        chance: The chance of being asked the real question, such as 0.75 or "2/3". Coins take none.
+        harmless: The rate of yes to the unrelated question.
+        epsilon: The epsilon to design for, in place of the chance.
+        **options: The step's own keywords. The overloads list them, and the function named as the step explains them.
+
+    Raises:
+        InputError: The arguments do not fit the method, an answer is not yes or no, or the ledger refuses the charge.
+
+    Examples:
+        >>> tv.survey("design", margin=0.05)["people_needed"]
+        1537
+        >>> tv.survey("estimate", pl.DataFrame({"smokes": ["yes"] * 3 + ["no"] * 5}), column="smokes")["estimate"]
+        0.25
     """
     steps: dict[str, Callable[..., dict[str, Any]]] = {"design": design, "randomize": randomize, "estimate": estimate}
     require_among(step, list(steps), "a step of a survey")
     if (source is None) != (step == "design"):
         raise InputError("A file of answers is needed to randomize and to estimate, and not to design.")
-    method = method or (
-        "unrelated" if harmless is not None else "coins" if (chance, epsilon) == (None, None) else "spinner"
-    )
+    if not method and harmless is not None:
+        method = "unrelated"
+    elif not method:
+        method = "coins" if chance is None and epsilon is None else "spinner"
     rule = _rule(method, chance, harmless, epsilon)
     about = {
         "method": method,
@@ -70,28 +174,25 @@ def _rule(
     method: str, chance: float | str | None, harmless: float | str | None, epsilon: float | None
 ) -> RandomizedResponse:
     require_among(method, list(METHODS), "a method")
-    refuse_any(
-        {
-            "Two fair coins leave nothing to choose.": method == "coins" and (chance, epsilon) != (None, None),
-            "Give either the chance of the real question, or an epsilon.": method != "coins"
-            and (chance is None) == (epsilon is None),
-            "An unrelated question needs its rate of yes, and the other methods have none.": (method == "unrelated")
-            == (harmless is None),
-            "epsilon must be from 0.001 to 20.": epsilon is not None and not 0.001 <= epsilon <= 20,
-        }
-    )
+    if method == "coins" and (chance, epsilon) != (None, None):
+        raise InputError("Two fair coins leave nothing to choose.")
+    if method != "coins" and (chance is None) == (epsilon is None):
+        raise InputError("Give either the chance of the real question, or an epsilon.")
+    if (method == "unrelated") == (harmless is None):
+        raise InputError("An unrelated question needs its rate of yes, and the other methods have none.")
+    if epsilon is not None and not 0.001 <= epsilon <= 20:
+        raise InputError("epsilon must be from 0.001 to 20.")
     rate = Fraction(1, 2) if harmless is None else _chance("The harmless rate", harmless, 0)
     if epsilon is not None:
         rule = RandomizedResponse.at(epsilon, rate)
-        refuse_any({"So small an epsilon leaves no chance of the real question.": not rule.truth})
+        if not rule.truth:
+            raise InputError("So small an epsilon leaves no chance of the real question.")
         return rule
     if chance is None:
         return RandomizedResponse(Fraction(1, 2))
-    return (
-        RandomizedResponse(2 * _chance("The chance", chance, 0.5) - 1)
-        if method == "spinner"
-        else RandomizedResponse(_chance("The chance", chance, 0), rate)
-    )
+    if method == "spinner":
+        return RandomizedResponse(2 * _chance("The chance", chance, 0.5) - 1)
+    return RandomizedResponse(_chance("The chance", chance, 0), rate)
 
 
 def _chance(name: str, given: float | str, above: float) -> Fraction:
@@ -113,7 +214,10 @@ def design(
     ignoring: float = 0.1,
     confidence: float = 0.95,
 ) -> dict[str, Any]:
-    """The sample needed for a `margin` at a true `share`, or at the worst one, and the bias if some ignore the rule."""
+    """Find the sample size for a `margin` of error at a `confidence` level and a true `share`, by default the worst.
+
+    Also give the standard error for a sample of `people`, and the bias if the share `ignoring` do not follow the rule.
+    """
     _check(confidence, ignoring)
     refuse_any(
         {
@@ -151,11 +255,12 @@ def randomize(
     distinct_from: Sequence[str] = (),
     ledger: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Write the randomized `column` to a new file, with the columns to `keep`, which are not protected.
+    """Write the randomized `column` to the new file `out`, with the columns to `keep`, which are not protected.
 
-    The rows are shuffled, since their order may follow the true answers. Two randomizations of one set of answers
-    reveal more than one, so this is charged to the ledger. `dataset` and `distinct_from` are as under a study's
-    `[records]`, and are needed only if the ledger knows nearly the same rows.
+    The rows are shuffled, since their order may follow the true answers. Two randomizations of the same answers reveal
+    more than one, so each is charged to the `ledger`, and a second needs `again`. With a `seed` the result is a
+    confidential simulation, and nothing is charged. `dataset` and `distinct_from` are as under a study's `[records]`,
+    and are needed only if the ledger knows nearly the same rows.
     """
     keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     if column.strip().casefold() in {name.strip().casefold() for name in keep}:
@@ -169,29 +274,27 @@ def randomize(
         charge = Charge(uuid.uuid4().hex, f"randomized to {Path(out).resolve()}", rule.budget)
         others = [distinct_from] if isinstance(distinct_from, str) else distinct_from
         sketch = partial(sketch_of_columns, source, [column])
-        known = DataSet((dataset or "").strip() or None, _digests(source, sheet, column, answers), sketch, others)
+        known = DataSet((dataset or "").strip() or None, _fingerprints(source, sheet, column, answers), sketch, others)
         with nothing_spent():
             key, _ = Accountant(ledger).spend(known, charge, again=again, needs_name=False)
     else:
         key = simulation_key(seed)
     said = rule.randomize(answers, key)
     table = sheet.frame.with_columns(pl.Series(column, np.where(said, "yes", "no")))[secret_order(len(said), key)]
-    write_table(
-        table if seed is None else table.with_columns(notice=pl.lit(SIMULATION_NOTICE)),
-        Path(out),
-        confidential=seed is not None,
-    )
+    if seed is not None:
+        table = table.with_columns(notice=pl.lit(SIMULATION_NOTICE))
+    write_table(table, Path(out), confidential=seed is not None)
     return {"file": str(out), "people": len(said), "notice": None if seed is None else SIMULATION_NOTICE}
 
 
-def _digests(source: TableSource, sheet: Sheet, column: str, answers: Bools) -> list[str]:
-    """Any one of them is enough to know the answers again."""
+def _fingerprints(source: TableSource, sheet: Sheet, column: str, answers: Bools) -> list[str]:
+    """Fingerprint the answers in several ways. The ledger recognises them again if any one matches."""
     rows, yes, no = sheet.frame.select(sorted(sheet.frame.columns)), int(answers.sum()), int((~answers).sum())
     forms = [
         (rows.sort(pl.all()) if rows.width > 1 else rows).write_csv().encode(),
-        repr((column.strip().casefold(), yes, no)).encode(),  # all that is left of one column in any order
+        repr((column.strip().casefold(), yes, no)).encode(),  # all that a reordering of the column keeps
     ]
-    if min(yes, no) >= 20:  # with fewer, two surveys could well have the same answers
+    if min(yes, no) >= 20:  # with fewer, two different surveys could well have the same answers
         forms.append(answers.tobytes())
     digests = [*(f"answers:{hashlib.sha256(form).hexdigest()}" for form in forms), *digests_of_rows(source, [column])]
     if isinstance(source, str | PathLike):
@@ -202,7 +305,10 @@ def _digests(source: TableSource, sheet: Sheet, column: str, answers: Bools) -> 
 def estimate(
     rule: RandomizedResponse, source: TableSource, *, column: str, ignoring: float = 0.1, confidence: float = 0.95
 ) -> dict[str, Any]:
-    """The true share, with a Clopper-Pearson interval, and what it would be if some had always said no."""
+    """Estimate the true share of yes in `column`, with Clopper and Pearson's (1934) interval at `confidence`.
+
+    Also give the estimate if the share `ignoring` had always said no.
+    """
     _check(confidence, ignoring)
     answers = _answers(read_table(source, [column], "answers"), column)
     people, yes = len(answers), int(answers.sum())
@@ -225,12 +331,10 @@ def estimate(
 
 
 def _check(confidence: float, ignoring: float) -> None:
-    refuse_any(
-        {
-            "The confidence must be above 0, and at most 0.999999.": not 0 < confidence <= 0.999999,
-            "The share who ignore the rule must be from 0 to below 1.": not 0 <= ignoring < 1,
-        }
-    )
+    if not 0 < confidence <= 0.999999:
+        raise InputError("The confidence must be above 0, and at most 0.999999.")
+    if not 0 <= ignoring < 1:
+        raise InputError("The share who ignore the rule must be from 0 to below 1.")
 
 
 def _answers(sheet: Sheet, column: str) -> Bools:

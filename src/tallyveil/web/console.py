@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, StreamingResponse
 
-from tallyveil.errors import refuse_any, require_new
+from tallyveil.errors import InputError, require_new
 from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_text
 from tallyveil.progress import progress_bar
@@ -48,20 +48,41 @@ def console(
     records: TableSource | None = None,
     progress: bool = False,
 ) -> None:
-    """Serve the console until interrupted, and call `ready` with its address. With no study it uses the demo region.
+    """Serve the privacy console on this machine until interrupted.
 
-    Or `export` Learn alone, as one HTML file.
+    Its Learn screen teaches the trade between privacy and accuracy. Its Decide screen simulates a study at different
+    budgets, and spends nothing.
+
+    Args:
+        study: A `Study`, or its path. The default is the demo's invented region.
+        port: The port to listen on. 0 picks a free one.
+        browser: Open the console in a browser.
+        export: Only save the Learn screen as this new HTML file, which needs no server.
+        stand_in: Public records, or "synthetic", to simulate on. The confidential records are then never opened.
+        ready: Called with the console's address once it is listening. If this raises, the server stops.
+        areas: The public list of areas, in place of the study's own.
+        records: The confidential records, in place of the study's own.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The port is not free, the study or its records are faulty, or the file to export exists.
+
+    Examples:
+        >>> import sys
+        >>> tv.console(tv.Study.example(), browser=False, ready=sys.exit)  # stop as soon as it has started
+        Traceback (most recent call last):
+        SystemExit: http://127.0.0.1:.../?token=...
     """
     records = records_of(study, records) if stand_in is None else records
-    has_data = any(each is not None for each in (stand_in, areas, records))
-    refuse_any(
-        {
-            "An export holds Learn alone, and takes no study.": export is not None and study is not None,
-            "A stand-in, areas and records need a study.": study is None and has_data,
-        }
-    )
+    if export is not None and study is not None:
+        raise InputError("An export holds Learn alone, and takes no study.")
+    if study is None and any(each is not None for each in (stand_in, areas, records)):
+        raise InputError("A stand-in, areas and records need a study.")
     if export is not None:
-        _export(Path(export), progress)
+        require_new(Path(export))
+        with progress_bar("Preparing", None, progress):
+            page = console_page(None)
+        write_text(Path(export), page, confidential=False)
         return
     listener, origin = listen(LOOPBACK, port)
     with listener, tempfile.TemporaryDirectory() as scratch:
@@ -82,22 +103,15 @@ def console(
         run(_application(workshop, page, token), listener, announce)
 
 
-def _export(path: Path, progress: bool) -> None:
-    require_new(path)
-    with progress_bar("Preparing", None, progress):
-        page = console_page(None)
-    write_text(path, page, confidential=False)
-
-
 def _open(address: str, private: Path) -> None:
-    """Through a file, since other users of the machine can read a command's arguments."""
+    """Open the browser through a private file. As a command's argument, the token would be visible to other users."""
     (file := private / "open.html").write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">')
     webbrowser.open(file.as_uri())
 
 
 def _application(workshop: Workshop, page: str, token: str) -> FastAPI:
     async def guard(request: Request) -> None:
-        """The host stops a site whose name points here, and the origin stops one that sends requests here."""
+        """The Host check stops DNS rebinding, and the Origin check stops cross-site requests."""
         host = request.headers.get("host", "")
         if host.partition(":")[0] not in (LOOPBACK, "localhost"):
             raise HTTPException(403, "Use the address that tallyveil printed.")

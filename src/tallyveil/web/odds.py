@@ -1,4 +1,4 @@
-"""A budget, as Learn and Decide first show it."""
+"""A budget as an attacker's odds, which is how both screens of the console introduce it."""
 
 from typing import Any
 
@@ -8,6 +8,9 @@ from tallyveil.tradeoffs.economics.learning import between_records, learning
 
 
 def odds_of(budget: PrivacyLoss, *, of_a_fact: bool = False) -> dict[str, Any]:
-    """How often the best-informed snoop can tell two neighbours apart, or else which of two things a record says."""
+    """Give how often in 100 the best-informed attacker can tell two neighbouring data sets apart.
+
+    With `of_a_fact`, the attacker instead guesses which of two values one person's record holds.
+    """
     right = learning(between_records(budget) if of_a_fact else budget, 0.5)["right_guesses"]
     return {"dots": round(right), "odds": out_of_100(right), "epsilon": f"{budget.guarantee()['epsilon']:.3g}"}

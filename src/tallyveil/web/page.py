@@ -1,4 +1,4 @@
-"""The console as one HTML page, which needs nothing else."""
+"""The console as one self-contained HTML page."""
 
 import secrets
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from tallyveil.web.learn.town import town
 
 
 def console_page(decide: dict[str, Any] | None) -> str:
-    """Learn, and Decide if it is given its controls."""
+    """Render the Learn screen, and also the Decide screen if `decide` holds its controls."""
     parts: dict[str, Callable[..., object]] = {
         "puzzle": puzzle,
         "vega": vl_convert.javascript_bundle,

@@ -1,4 +1,4 @@
-"""What Decide shows: figures as text, and the reports' charts."""
+"""The replies to the Decide screen's requests: figures formatted as text, and chart specifications."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from tallyveil.assess.metrics import summary
 from tallyveil.assess.series import MethodRuns, Series
 from tallyveil.cores import in_threads
 from tallyveil.disclosure.attacks.attack_page import NO_PROOF
-from tallyveil.errors import refuse_any
+from tallyveil.errors import InputError
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.report import charts, choice_charts
 from tallyveil.report.pages import rounded
@@ -40,12 +40,15 @@ from tallyveil.web.decide.workshop import Workshop
 from tallyveil.web.jobs import Job
 from tallyveil.web.odds import odds_of
 
-RUNS, FRONTIER_STEPS, MOST_LABELS = 3, STEPS[::3], 20
+RUNS = 3  # simulations of each design, for the brief and the frontier
+FRONTIER_STEPS = STEPS[::3]
+MOST_LABELS = 20  # a variable with more values is not offered as the basis of funding
 OPTION = "This option"
 WHO = {"unlike": "People unlike their neighbours", "everyone": "Everyone"}
 
 
 def controls(workshop: Workshop) -> dict[str, Any]:
+    """Describe the controls and notes that the screen starts with."""
     study, assessor = workshop.study, workshop.options(Values()).assessor
     variables = [each for each in study.schema.attributes + study.schema.recodes if 1 < len(each.labels) <= MOST_LABELS]
     return {
@@ -67,23 +70,23 @@ def controls(workshop: Workshop) -> dict[str, Any]:
 
 
 def outcome(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
-    """Of one simulated release."""
+    """Show the risk and the accuracy of one simulated release."""
     options, plan = workshop.options(choice.values), workshop.plan(choice.design, job)
     (counts,), assessor = workshop.counts([(choice.design, 0)], job), options.assessor
-    bare = workshop.trial.unprotected
-    with ThreadPoolExecutor(1) as beside:
-        assessing = beside.submit(_accuracy, assessor, counts)
+    unprotected = workshop.trial.unprotected
+    with ThreadPoolExecutor(1) as executor:
+        assessing = executor.submit(_accuracy, assessor, counts)
         (option,), accuracy = _rows(workshop, options, [choice.design], 1, job), assessing.result()
     workshop.look_ahead(choice.design)
-    who = next(name for name in WHO if bare.get(f"{name}_confirmed_rate") is not None)
+    who = next(name for name in WHO if unprotected.get(f"{name}_confirmed_rate") is not None)
     return {
         "figures": {
             **odds_of(PrivacyLoss.declared(plan.settings.privacy), of_a_fact=True),
             "guarantee": guarantee_in_words(option),
             "who": WHO[who].lower(),
             "exposed": f"{option[f'{who}_confirmed_rate']:.0f}",
-            "exposed_bare": f"{bare[f'{who}_confirmed_rate']:.0f}",
-            "exposed_blind": f"{bare[f'{who}_no_tables_confirmed_rate']:.0f}",
+            "exposed_bare": f"{unprotected[f'{who}_confirmed_rate']:.0f}",
+            "exposed_blind": f"{unprotected[f'{who}_no_tables_confirmed_rate']:.0f}",
             "finest": assessor.kinds[-1].name,
             "finest_error": figure(float(f"{option['finest_error']:.2g}")),
             "area": assessor.focus.name,
@@ -91,20 +94,19 @@ def outcome(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
         },
         "shares": [f"{100 * float(share):.2g}%" if share < 0.995 else "100%" for share in option["shares"].values()],
         "accuracy": accuracy["rows"],
-        "charts": {"risk": _risk(option, bare), **accuracy["charts"]},
+        "charts": {"risk": _risk(option, unprotected), **accuracy["charts"]},
     }
 
 
 def welfare(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
+    """Find the best epsilon for the chosen stakes."""
     society, frontier = _economy(workshop, choice, job)
     found = decision(society, frontier, epsilon_at(workshop.study, choice.design.step))
-    best = found["optimum"]
+    best, error = found["optimum"], found["optimum_standard_error"]
     return {
         "figures": {
             "best": f"{best:.3g}",
-            "doubt": "at the end of the range tried"
-            if found["at_end_of_range"]
-            else f"± {found['optimum_standard_error']:.2g}",
+            "uncertainty": "at the end of the range tried" if found["at_end_of_range"] else f"± {error:.2g}",
             "implied": rounded(float(f"{max(found['implied_privacy_value'], 0):.2g}")),
         },
         "step": min(STEPS, key=lambda step: abs(np.log(epsilon_at(workshop.study, step) / best))),
@@ -114,7 +116,9 @@ def welfare(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
 
 
 def pinned(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
-    refuse_any({"Pin an option first.": not choice.pinned})
+    """Set the pinned options side by side."""
+    if not choice.pinned:
+        raise InputError("Pin an option first.")
     options = workshop.options(choice.values)
     rows = _rows(workshop, options, choice.pinned, 1, job)
     shown = {"area": options.assessor.focus.name, "options": rows, "unprotected": workshop.trial.unprotected}
@@ -122,8 +126,9 @@ def pinned(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
 
 
 def brief(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
-    """Of the pinned options, among which the design is the chosen one."""
-    refuse_any({"Choose one of the pinned options.": choice.design not in choice.pinned})
+    """Write the decision brief for the pinned options, with the current design as the chosen one."""
+    if choice.design not in choice.pinned:
+        raise InputError("Choose one of the pinned options.")
     options = workshop.options(choice.values)
     rows = _rows(workshop, options, choice.pinned, RUNS, job)
     result = findings(workshop.trial, options, rows, *_economy(workshop, choice, job))
@@ -137,20 +142,20 @@ def study_file(workshop: Workshop, choice: Choice, job: Job) -> dict[str, Any]:
 def _rows(
     workshop: Workshop, options: Appraisal, designs: Sequence[ReleaseDesign], runs: int, job: Job
 ) -> list[dict[str, Any]]:
+    """Score each design over `runs` simulations. Only the first run of each is attacked."""
     counts = workshop.counts([(design, seed) for design in designs for seed in range(runs)], job)
     plans = [workshop.plan(design, job) for design in designs]
     job.begin("Attacking the release")
     rows = []
     for at, (plan, attack) in enumerate(zip(plans, in_threads(options.attacked, counts[::runs]), strict=True)):
         costs = [options.costs(each) | attack for each in counts[at * runs : (at + 1) * runs]]
-        rows.append(
-            options.option(plan, costs) | {"shares": {level: float(own) for level, own in shares_of(plan).items()}}
-        )
+        shares = {level: float(share) for level, share in shares_of(plan).items()}
+        rows.append(options.option(plan, costs) | {"shares": shares})
     return rows
 
 
 def _economy(workshop: Workshop, choice: Choice, job: Job) -> tuple[Society, Simulated]:
-    """The frontier is that of the design's split, over the whole range of budgets."""
+    """Return the society that the stakes describe, and the frontier of the design's split over all the budgets."""
     options = workshop.options(choice.values)
     designs = [choice.design.model_copy(update={"step": step}) for step in FRONTIER_STEPS]
     counts = workshop.counts([(design, seed) for design in designs for seed in range(RUNS)], job)
@@ -161,10 +166,8 @@ def _economy(workshop: Workshop, choice: Choice, job: Job) -> tuple[Society, Sim
 
 def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
     assessed, units = assessor.outline(Counts(assessor.study.schema, counts)), assessor.study.settings.privacy.units
-    series, kinds = (
-        Series(assessor, [MethodRuns(OPTION, None, [assessed])]),
-        [k for k in assessor.shown if k.totals.any()],
-    )
+    series = Series(assessor, [MethodRuns(OPTION, None, [assessed])])
+    kinds = [kind for kind in assessor.shown if kind.totals.any()]
     boxes, pyramids = series.boxes(percent=False), (series.pyramids(5) or series.pyramids(1)).get("")
     specs = {
         "errors": charts.densities(series.densities(percent=False), [OPTION], units),
@@ -178,12 +181,12 @@ def _accuracy(assessor: Assessor, counts: Histograms) -> dict[str, Any]:
     return {"rows": rows, "charts": {name: spec and charts.without_legend(spec) for name, spec in specs.items()}}
 
 
-def _risk(option: dict[str, Any], bare: dict[str, Any]) -> charts.Spec:
+def _risk(option: dict[str, Any], unprotected: dict[str, Any]) -> charts.Spec:
     guesses = {
-        "No protection": (bare, ""),
+        "No protection": (unprotected, ""),
         OPTION: (option, ""),
         "Commonest group": (option, "modal_"),
-        "No tables at all": (bare, "no_tables_"),
+        "No tables at all": (unprotected, "no_tables_"),
     }
     rows = [
         (words, guess, figures.get(f"{who}_{prefix}confirmed_rate"))

@@ -1,1 +1,1 @@
-"""Every figure that Learn can show, worked out beforehand from built-in data. The page only looks them up."""
+"""The lessons of the Learn screen. Every figure is computed beforehand from built-in data, and the page looks it up."""

@@ -1,4 +1,4 @@
-"""The coin survey."""
+"""The lesson on randomized response: a survey in which each person tosses two coins."""
 
 from fractions import Fraction
 from typing import Any
@@ -52,7 +52,10 @@ def _design(rule: RandomizedResponse) -> dict[str, Any]:
 
 
 def _survey(rule: RandomizedResponse, seed: int) -> list[list[list[int]]]:
-    """As [share who always say no, people so far]: how many said yes, and the estimate and its interval in percent."""
+    """Simulate one survey, indexed by the share who always say no and then by the number of people asked so far.
+
+    Each entry holds the number who said yes, and then the estimate and the ends of its interval in percent.
+    """
     is_yes, wariness = np.random.default_rng(seed).random((2, PEOPLE[-1]))
     said = rule.randomize(is_yes < TRUE_SHARE, simulation_key(seed))
 

@@ -1,4 +1,4 @@
-"""The 2020 US census's budget, and Abowd and Schmutte's way to choose one."""
+"""The lesson on the 2020 US census's budget, and on Abowd and Schmutte's way to choose one (arXiv:1808.06303)."""
 
 from typing import Any
 
@@ -57,6 +57,7 @@ def country() -> dict[str, Any]:
 
 
 def _title_one(eta: float) -> dict[str, Any]:
+    """Work the Title I example, with `eta` as the weight of privacy against misplaced money."""
     chosen, curve = funding(eta=eta), Laplace(DISTRICTS * MEAN_SQUARED_SPENDING)
     best = chosen["epsilon"]
     points = [(each, (-curve.accuracy(each) / DISTRICTS) ** 0.5, each == best) for each in epsilons_around(best, SPAN)]

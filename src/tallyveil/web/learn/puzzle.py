@@ -1,4 +1,7 @@
-"""The seven-person block: rebuilt from its table, and then protected."""
+"""The lesson on reconstruction: a block of seven people is rebuilt from its table, and then protected.
+
+The block is that of Garfinkel, Abowd and Martindale (doi:10.1145/3287287).
+"""
 
 from fractions import Fraction
 from pathlib import Path
@@ -18,7 +21,9 @@ from tallyveil.study.settings import MeasureSettings, PrivacySettings
 from tallyveil.web.odds import odds_of
 
 FOLDER = Path(__file__).with_name("seven-people")
-EPSILONS, DRAWS, FEWEST_SHOWN, OLDEST, SOLVER_SECONDS = [0.5, 1, 2, 4, 8, 12, 16], 12, 3, 100, 600
+EPSILONS, DRAWS = [0.5, 1, 2, 4, 8, 12, 16], 12
+FEWEST_SHOWN = 3  # the table hides a smaller group
+OLDEST, SOLVER_SECONDS = 100, 600
 GROUPS: dict[str, dict[str, str]] = {
     "Everyone": {},
     "Female": {"sex": "female"},
@@ -86,7 +91,7 @@ def _clue(people: list[Person], who: int, group: str, statistic: str) -> dict[st
 
 
 def _protected(study: PublicStudy, truth: Histograms, epsilon: float) -> dict[str, Any]:
-    """The table is made from protected people, so those are the most that any solver could get back."""
+    """Simulate releases. Each table is made from the protected people, so no solver could recover more than them."""
     privacy = PrivacySettings(epsilon=Fraction(epsilon))
     measure = {"block": MeasureSettings(share=Fraction(1), tables={"detailed": Fraction(1)})}
     plan, real, draws = revised(study, privacy=privacy, measure=measure), _people(study, truth), []

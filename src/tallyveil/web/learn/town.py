@@ -1,4 +1,4 @@
-"""An invented town, from its true counts to noisy ones, and then to whole numbers that add up."""
+"""The lesson on post-processing: a town's true counts become noisy ones, and then whole numbers that add up."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def _every_area(study: PublicStudy, leaves: Histograms) -> Ints:
 
 
 def _shown(study: PublicStudy, counts: Ints) -> dict[str, Any]:
-    """Each area's table with its total, and for an area with parts, what their totals come to."""
+    """Give each area's table with its total, and for each parent the sum of its children's totals."""
     tree, totals = study.tree, counts.sum(axis=1)
     parents = (node for depth in range(tree.finest) for node in tree.nodes(depth))
     return {

@@ -52,7 +52,7 @@ function decide(study) {
     $("pins").replaceChildren(head, ...Object.entries(sections).map(section));
     untried = [];
   }, () => {
-    // An option that is refused has no column to remove it by.
+    // A refused option gets no column, so the user would have no button to unpin it.
     const newest = untried.pop();
     if (newest) repin(pins.filter((pin) => pin !== newest));
   });

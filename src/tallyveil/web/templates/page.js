@@ -1,4 +1,4 @@
-// The scripts only show figures. tallyveil works all of them out.
+// These scripts only display figures. Python computes all of them.
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 
@@ -35,7 +35,7 @@ function label(id, shown, spoken = shown) {
 }
 const labelOdds = (id, budget) => label(id, "", `${budget.odds} right guesses in 100, epsilon ${budget.epsilon}`);
 
-// Lay a report's chart out for the room that it has here.
+// Fit a report's chart to the space that it has on this page.
 function fitted(spec, width) {
   const legend = { ...spec.config.legend, columns: width < 480 ? 2 : 4 };
   const config = { ...spec.config, legend, font: "system-ui, sans-serif", background: "transparent" };

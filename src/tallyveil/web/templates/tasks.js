@@ -1,4 +1,4 @@
-// One kind of request to the server. Its result is greyed and out of reach from the moment that it is out of date.
+// A Task makes one kind of request to the server. Its result is greyed and made inert as soon as it is out of date.
 class Task {
   constructor(name, show, refused = () => {}) {
     Object.assign(this, { name, show, refused, status: $(`${name}-status`), result: $(name) });
