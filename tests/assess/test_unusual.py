@@ -162,3 +162,8 @@ def test_the_peak_weeks_of_real_measles_are_found(reference_data):
     assert found.true.max() == 51
     assert (found.true >= 20).sum() >= 13  # The truth has 17 such weeks.
     assert (found.true < 10).sum() <= 3
+
+
+def test_the_worst_areas_are_labelled_by_method_and_name(example):
+    page = tallyveil.evaluate(example.folder, simulate=["topdown"], out=example.out).report.read_text(encoding="utf-8")
+    assert '<th class="label">Method</th><th class="label">Name</th>' in page

@@ -1,1 +1,1 @@
-"""How far protected counts are from the truth. All that comes out of here is confidential."""
+"""The accuracy of protected counts, measured against the truth. Every result of this package is confidential."""

@@ -22,15 +22,16 @@ LABELS = {
 }
 BUREAU = {"areas": "Areas", "mae": "MAE", "rmse": "RMSE", "mape": "MAPE", "malpe": "MALPE", "cv": "CV"}
 OUTLIERS = {"off_2_to_5_percent": "Off 2-5%", "off_over_5_percent": "Over 5%", "off_over_200": "Over 200"}
-SHARED = ["areas", "members", "true", "theil_h_true", "counts"]  # the same for every method
-ALWAYS_NAMED = {"faults": ["group"], "housing": ["group"], "unusual": ["table", "epsilon"]}  # by topic
+SHARED = ["areas", "members", "true", "theil_h_true", "counts"]  # metrics of the truth, which every method shares
+# For each topic, the columns of labels that are shown even if they hold only one value.
+ALWAYS_NAMED = {"faults": ["group"], "housing": ["group"], "unusual": ["table", "epsilon"]}
 MOST_TABLES = 3
 
 
 def accuracy_page(
     assessor: Assessor, methods: Sequence[MethodRuns], figures: pl.DataFrame, about: str, notes: Sequence[str]
 ) -> str:
-    page, privacy = Page(assessor, methods, figures), assessor.study.settings.privacy
+    page, privacy = AccuracySections(assessor, methods, figures), assessor.study.settings.privacy
     sections = {
         "Accuracy against the budget": list(page.budgets()),
         "Was what is unusual kept?": list(page.unusual()),
@@ -55,7 +56,9 @@ def accuracy_page(
     return report_page("Accuracy report", title, NOTICE, about, in_short(assessor, methods, figures), sections, notes)
 
 
-class Page:
+class AccuracySections:
+    """Each public method yields the charts and tables of one section of the report."""
+
     def __init__(self, assessor: Assessor, methods: Sequence[MethodRuns], figures: pl.DataFrame) -> None:
         self._assessor, self._series, self._figures = assessor, Series(assessor, methods), figures
         self._methods = list(dict.fromkeys(method.name for method in methods))
@@ -63,7 +66,7 @@ class Page:
         self._units, self._focus = assessor.study.settings.privacy.units, assessor.focus.name
         self._finest, self._is_sweep = assessor.kinds[-1].name, self._series.is_sweep
         self._kinds = [self._focus] if self._is_sweep else [kind.name for kind in assessor.shown]
-        self._each = (
+        self._panel_note = (
             f"Each panel is one budget, for {self._focus} areas, and has its own scale."
             if self._is_sweep
             else "Each panel has its own scale."
@@ -72,16 +75,12 @@ class Page:
     def budgets(self) -> Iterator[Exhibit]:
         kinds = [kind.name for kind in self._assessor.shown][-len(charts.COLOURS) :]
         rows = self._figures.filter(pl.col("area").is_in(kinds), metric="one_minus_tvd")
-        tables = rows["table"].unique(maintain_order=True).to_list() if self._is_sweep else []
+        tables = charts.distinct(rows["table"]) if self._is_sweep else []
         for table in dict.fromkeys(tables[: MOST_TABLES - 1] + tables[-1:]):
             own = rows.filter(table=table).select("method", "area", "epsilon", "standard_error", one_minus_tvd="value")
             spec = charts.accuracy_by_budget(own.rename({"method": "panel", "area": "method"}), kinds)
-            yield Exhibit(
-                f"1 - TVD of {table}",
-                f"Roughly the share of {self._units} who are counted in the right area and cell. 1 is perfect.",
-                own,
-                spec,
-            )
+            caption = f"Roughly the share of {self._units} who are counted in the right area and cell. 1 is perfect."
+            yield Exhibit(f"1 - TVD of {table}", caption, own, spec)
 
     def unusual(self) -> Iterator[Exhibit]:
         if not len(self._assessor.unusual):
@@ -110,7 +109,7 @@ class Page:
             table = self._series.densities(percent=percent)
             caption = (
                 "How often each size of error occurs among populated areas. A narrow peak at 0 is best. The "
-                f"rarest few may lie outside. {self._each}"
+                f"rarest few may lie outside. {self._panel_note}"
             )
             yield Exhibit(f"Differences in {unit}", caption, table, charts.densities(table, self._methods, unit))
         yield from self._table(
@@ -128,7 +127,7 @@ class Page:
             table = self._series.boxes(percent=percent)
             caption = (
                 "A box holds the middle half of the errors, its line is the median, and its whiskers hold 90%. "
-                f"Above 0, areas gain. {self._each}"
+                f"Above 0, areas gain. {self._panel_note}"
             )
             yield Exhibit(
                 f"Error by size, in {unit}", caption, table.drop("least"), charts.boxes(table, self._methods, unit)
@@ -136,23 +135,14 @@ class Page:
         if not self._is_sweep:
             caption = f"Bias is the mean signed error of the total, in {self._units}."
             rows = pl.col("area").is_in([self._focus, self._finest]) & (pl.col("size") != "all")
-            yield from self._table(
-                "Bias by size",
-                caption,
-                {"areas": "Areas", "bias": "Bias", "mae": "MAE"},
-                rows,
-                topic="totals",
-            )
+            columns = {"areas": "Areas", "bias": "Bias", "mae": "MAE"}
+            yield from self._table("Bias by size", caption, columns, rows, topic="totals")
         table = self._series.by_blocks()
         caption = (
             "Over populated areas. Where counts are built from the bottom up, error grows with the number of parts."
         )
-        yield Exhibit(
-            f"Error against the number of {self._finest} areas",
-            caption,
-            table,
-            charts.by_blocks(table, self._methods, self._finest, self._units),
-        )
+        spec = charts.by_blocks(table, self._methods, self._finest, self._units)
+        yield Exhibit(f"Error against the number of {self._finest} areas", caption, table, spec)
 
     def ages(self) -> Iterator[Exhibit]:
         for age in self._assessor.roles.ordered[:1]:
@@ -218,7 +208,7 @@ class Page:
             name.capitalize(): pl.Series(map(rounded, table[name])) for name in ("true", "released", "error", "percent")
         }
         shown = table.select(
-            pl.col("panel").alias("epsilon" if self._is_sweep else "Area"), MethodRuns="method", Name="area", **numbers
+            pl.col("panel").alias("epsilon" if self._is_sweep else "Area"), Method="method", Name="area", **numbers
         )
         yield Exhibit(
             "Largest errors of the total",
@@ -234,13 +224,8 @@ class Page:
             "Vacancy and household size", caption, {"true": "True", "mae": "MAE", "bias": "Bias"}, topic="housing"
         )
         rows = pl.col("value").max().over("group") > 0 if self._is_sweep else pl.lit(True)
-        yield from self._table(
-            "Impossible results",
-            "The number of areas that show each.",
-            {"true": "In truth", "released": "Released"},
-            rows,
-            topic="faults",
-        )
+        caption, columns = "The number of areas that show each.", {"true": "In truth", "released": "Released"}
+        yield from self._table("Impossible results", caption, columns, rows, topic="faults")
 
     def tables(self) -> Iterator[Exhibit]:
         if not self._is_sweep:
@@ -255,7 +240,10 @@ class Page:
     def _table(
         self, title: str, caption: str, columns: Mapping[str, str], rows: pl.Expr | None = None, **where: str
     ) -> Iterator[Exhibit]:
-        """For the kinds of area on show, unless `rows` says otherwise. A few metrics put the methods side by side."""
+        """Yield a table of the metrics in `columns`, if any match `where`.
+
+        It covers the kinds of area on show, unless `rows` filters otherwise. If they fit, methods go side by side.
+        """
         found = self._figures.filter(pl.col("metric").is_in(list(columns)), **where)
         found = found.filter(pl.col("area").is_in(self._kinds) if rows is None else rows)
         if found.is_empty():
@@ -271,9 +259,8 @@ class Page:
         filled = (key for key in LABELS if key in found and (found[key].cast(pl.String) != "").any())
         varying = (key for key in filled if key in always or found[key].n_unique() > 1)
         index = [key for key in varying if not (across and key == "method")]
-        order = cells.sort(pl.col("metric").cast(pl.Enum(list(columns))), maintain_order=True)["heading"].unique(
-            maintain_order=True
-        )
+        by_metric = cells.sort(pl.col("metric").cast(pl.Enum(list(columns))), maintain_order=True)
+        order = charts.distinct(by_metric["heading"])
         wide = cells.pivot("heading", index=index, values="text", aggregate_function="first").with_row_index("row")
         wide = wide.sort([pl.min("row").over(index[: at + 1]).alias(f"by{at}") for at in range(len(index))])
         shown = wide.select(*(_as_label(key).alias(LABELS[key]) for key in index), *(wide[name] for name in order))
@@ -287,7 +274,7 @@ def _methods_across(unusual: pl.DataFrame) -> pl.DataFrame:
 
 
 def _budgets_across(unusual: pl.DataFrame) -> pl.DataFrame:
-    """A page has room for the first, the middle and the last budget. The saved figures have them all."""
+    """Show only the first, the middle and the last budget, for lack of room. The saved figures have them all."""
     budgets = unusual["panel"].unique(maintain_order=True)
     chosen = budgets.gather([0, len(budgets) // 2, -1])
     rows = unusual.filter(pl.col("panel").is_in(chosen.implode())).rename({"method": "Method"})
@@ -295,7 +282,7 @@ def _budgets_across(unusual: pl.DataFrame) -> pl.DataFrame:
 
 
 def _across(unusual: pl.DataFrame, heading: pl.Expr, labels: list[str]) -> pl.DataFrame:
-    """A row for each unusual count and each of the `labels`, with what was released under each heading."""
+    """Pivot to a row for each unusual count and each of the `labels`, with a column for each `heading`."""
     cells = unusual.select(
         "rank",
         pl.col("area").alias("Area"),
@@ -314,7 +301,7 @@ def _as_label(key: str) -> pl.Expr:
 
 
 def _without_repeats(table: pl.DataFrame, columns: int) -> pl.DataFrame:
-    """A label in the first columns is shown only where it changes."""
+    """Blank each label in the first `columns` that repeats the one above it."""
     names = table.columns[:columns]
     changes = (
         pl.any_horizontal(pl.col(names[: at + 1]).ne_missing(pl.col(names[: at + 1]).shift())) for at in range(columns)

@@ -1,4 +1,4 @@
-"""One set of protected counts against the truth."""
+"""Score one set of protected counts against the truth."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,10 +19,13 @@ from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, Variable
 from tallyveil.study.validation import require_among
 
-ENOUGH_AREAS, VALUES_AT_ONCE = 8, 2**22
+ENOUGH_AREAS = 8  # the fewest areas in a kind that is the focus by default
+VALUES_AT_ONCE = 2**22  # limits the memory of dense tables
 
 
 class Figure(NamedTuple):
+    """The value of one metric, which becomes a row of metrics.csv."""
+
     topic: str
     metric: str
     value: float
@@ -33,7 +36,7 @@ class Figure(NamedTuple):
 
 
 class Homes(NamedTuple):
-    """For each leaf."""
+    """The number of occupied homes, and of all homes if that is known, in each finest area."""
 
     occupied: Ints
     all: Ints | None
@@ -41,17 +44,19 @@ class Homes(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessed:
-    """What is kept of one run."""
+    """The scores of one run, and the few counts that its charts need."""
 
     figures: list[Figure]
     totals: dict[str, Ints]  # by kind of area
     pyramids: Ints | None  # [shown area, sex, age]
     groups: Ints | None  # [area in focus, group]
     unusual: Floats  # the released values of the truth's unusual counts
-    is_fit: bool  # to protected tables, which may have hidden those values
+    is_fit: bool  # whether the counts were fitted to protected tables, which may have hidden those values
 
 
 class Assessor:
+    """Holds the truth and scores releases against it. `focus` is the kind of area that is examined most closely."""
+
     def __init__(self, study: PublicStudy, truth: Histograms, focus: str | None = None) -> None:
         self.study, self.truth, self.roles = study, Counts(study.schema, truth), roles_of(study)
         self.kinds, schema = kinds_of(study, truth), study.schema
@@ -76,20 +81,20 @@ class Assessor:
         return Unusual(self.truth, self.shown, self._published, self.study.areas[size].to_numpy() if size else None)
 
     def assess(self, released: Counts, homes: tuple[Homes, Homes] | None = None) -> Assessed:
-        """`homes` are the true and the released ones that go with these persons."""
+        """Compute every metric. `homes` are the true and the released homes that these persons live in."""
         outline, figures = self.outline(released), [*self._faults(released), *self._housing(released, homes)]
         for kind in self.kinds:
             for size, areas in kind.subsets.items():
                 summary = metrics.summary(kind.totals[areas], outline.totals[kind.name][areas])
-                figures += _each("totals", summary, area=kind.name, table="total", size=size)
-            figures += [*self._tables(kind, released), *self._order(kind, released), *self._groups(kind, released)]
+                figures += _figures("totals", summary, area=kind.name, table="total", size=size)
+            figures += [*self._tables(kind, released), *self._quantiles(kind, released), *self._groups(kind, released)]
         unusual = self.unusual.released(released)
         for area, table, scores in self.unusual.scores(unusual):
-            figures += _each("unusual", scores, area=area, table=table)
+            figures += _figures("unusual", scores, area=area, table=table)
         return replace(outline, figures=figures, unusual=unusual)
 
     def outline(self, released: Counts) -> Assessed:
-        """What the charts need, without the figures."""
+        """Extract only what the charts need, which is quicker than computing the metrics."""
         by_kind = ((kind.name, self._dense(kind, released)) for kind in self.kinds)
         totals = {name: counts.ravel() for name, counts in by_kind if counts is not None}
         return Assessed([], totals, self.pyramids(released), self.groups(released), np.zeros(0), released.is_fit)
@@ -105,7 +110,7 @@ class Assessor:
         return self._dense(self.focus, counts, self.roles.group) if self.roles.group else None
 
     def homes(self, counts: Counts) -> Homes | None:
-        """Of a study of homes. One that counts only households takes all homes from a public `size` of homes."""
+        """Count the homes in a study of homes. If it counts only households, its public `size` may give all homes."""
         schema, size = self.study.schema, self.study.settings.areas.size
         if (occupied := counts.where(schema, self.roles.occupied or {})) is None:
             return None
@@ -119,9 +124,8 @@ class Assessor:
         return None if table is None else np.asarray((table if areas is None else table[areas]).toarray())
 
     def _crossing(self, *variables: Variable | None) -> Table:
-        return self.study.schema.table(
-            "*".join(dict.fromkeys(variable.name for variable in variables if variable)) or "total"
-        )
+        names = dict.fromkeys(variable.name for variable in variables if variable)
+        return self.study.schema.table("*".join(names) or "total")
 
     def _tables(self, kind: Kind, released: Counts) -> Iterator[Figure]:
         for table in self.tables:
@@ -132,7 +136,7 @@ class Assessor:
                 for size, areas in kind.subsets.items():
                     yield Figure("tables", "l1", metrics.mean(l1[areas].astype(float)), kind.name, table.name, size)
 
-    def _order(self, kind: Kind, released: Counts) -> Iterator[Figure]:
+    def _quantiles(self, kind: Kind, released: Counts) -> Iterator[Figure]:
         for variable in self.roles.ordered:
             table, parts = self._crossing(self.roles.sex, variable), []
             step = 1 + VALUES_AT_ONCE // table.size
@@ -153,14 +157,19 @@ class Assessor:
         for size, areas in kind.subsets.items():
             if size not in ("all", "0"):
                 yield Figure("largest_group", "share_within_5_points", metrics.mean(holds[areas]), size=size, **where)
-        yield from _each("segregation", _beside("theil_h", metrics.theil_h(true), metrics.theil_h(other)), **where)
+        yield from _figures(
+            "segregation", _true_and_error("theil_h", metrics.theil_h(true), metrics.theil_h(other)), **where
+        )
         burdens, before, after = metrics.burdens(true, other), metrics.dissimilarity(true), metrics.dissimilarity(other)
         for at, label in enumerate(map(str, group.labels)):
-            yield from _each("groups", metrics.summary(true[:, at], other[:, at]), group=label, **where)
-            yield from _each("equity", {name: values[at] for name, values in burdens.items()}, group=label, **where)
-            yield from _each("segregation", _beside("dissimilarity", before[at], after[at]), group=label, **where)
+            yield from _figures("groups", metrics.summary(true[:, at], other[:, at]), group=label, **where)
+            yield from _figures("equity", {name: values[at] for name, values in burdens.items()}, group=label, **where)
+            yield from _figures(
+                "segregation", _true_and_error("dissimilarity", before[at], after[at]), group=label, **where
+            )
 
     def _faults(self, released: Counts) -> Iterator[Figure]:
+        """Count the areas whose results cannot be true, in the truth and in the release."""
         study, finest = self.study, self.study.codes.name
         for side, counts in (("true", self.truth), ("released", released)):
             faults = {}
@@ -172,23 +181,15 @@ class Assessor:
                     faults["children but no adult in households"] = int(((young > 0) & (young == everyone)).sum())
             if (cells := counts.table(study.schema.detailed)) is not None:
                 if not study.rules.possible.all():
-                    faults["an impossible record"] = int(
-                        np.count_nonzero(cells @ (~study.rules.possible).astype(np.int64))
-                    )
+                    structural_zeros = (~study.rules.possible).astype(np.int64)
+                    faults["an impossible record"] = int(np.count_nonzero(cells @ structural_zeros))
                 if study.rules.bounds:
-                    faults["a broken bound"] = len(
-                        np.unique(np.concatenate([b.broken_in(cells) for b in study.rules.bounds]))
-                    )
+                    broken = np.concatenate([bound.broken_in(cells) for bound in study.rules.bounds])
+                    faults["a broken bound"] = len(np.unique(broken))
                 for rule in () if counts.is_fit else study.rules.invariants:
-                    gaps = tabulated(study, cells - self.truth.leaves, rule).counts
-                    missed = np.count_nonzero(abs(gaps).sum(axis=1))
-                    yield Figure(
-                        "faults",
-                        side,
-                        int(missed),
-                        study.tree.levels[rule.depth],
-                        group=f'an inexact "{rule.table.name}"',
-                    )
+                    errors = tabulated(study, cells - self.truth.leaves, rule).counts
+                    missed, level = int(np.count_nonzero(abs(errors).sum(axis=1))), study.tree.levels[rule.depth]
+                    yield Figure("faults", side, missed, level, group=f'an inexact "{rule.table.name}"')
             yield from (Figure("faults", side, count, finest, group=name) for name, count in faults.items())
 
     def _housing(self, released: Counts, homes: tuple[Homes, Homes] | None) -> Iterator[Figure]:
@@ -205,14 +206,13 @@ class Assessor:
             for side, people, units in zip(("true", "released"), residents, homes, strict=True):
                 for name, count in metrics.housing_faults(people, units.occupied).items():
                     yield Figure("faults", side, count, self.study.codes.name, group=name)
-            yield from self._rates(
-                "household size", [(people, units.occupied) for people, units in zip(residents, homes, strict=True)]
-            )
-        yield from self._rates(
-            "vacancy rate, %", [(100 * (side.all - side.occupied), side.all) for side in homes if side.all is not None]
-        )
+            sizes = [(people, units.occupied) for people, units in zip(residents, homes, strict=True)]
+            yield from self._rates("household size", sizes)
+        vacancies = [(100 * (side.all - side.occupied), side.all) for side in homes if side.all is not None]
+        yield from self._rates("vacancy rate, %", vacancies)
 
     def _rates(self, name: str, sides: list[tuple[Ints, Ints]]) -> Iterator[Figure]:
+        """Score a ratio, given its numerator and denominator in the truth and then in the release."""
         for kind in self.kinds if sides else ():
             true, other = (ratio(*(np.asarray(kind.members @ part) for part in side)) for side in sides)
             errors: Floats = (other - true)[np.isfinite(other - true)]
@@ -221,12 +221,12 @@ class Assessor:
                 "mae": metrics.mean(np.abs(errors)),
                 "bias": metrics.mean(errors),
             }
-            yield from _each("housing", found, area=kind.name, group=name)
+            yield from _figures("housing", found, area=kind.name, group=name)
 
 
-def _each(topic: str, values: Mapping[str, float], **where: str) -> list[Figure]:
+def _figures(topic: str, values: Mapping[str, float], **where: str) -> list[Figure]:
     return [Figure(topic, metric, value, **where) for metric, value in values.items()]
 
 
-def _beside(name: str, true: float, released: float) -> dict[str, float]:
+def _true_and_error(name: str, true: float, released: float) -> dict[str, float]:
     return {f"{name}_true": true, f"{name}_error": released - true}

@@ -1,4 +1,4 @@
-"""The two sides of a comparison, and the areas that they are compared in."""
+"""True or protected counts, and the kinds of area in which they are compared."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,17 +13,18 @@ from tallyveil.study.fields import Where
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Schema, Table
 
+# The lower edges of the classes of areas by true total.
 SIZES = np.array([0, 1, 10, 50, 100, 500, 1000, 5000, 10_000, 50_000, 100_000])
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Counts for a study's leaves. Those from elsewhere may have other attributes, and so lack some of its tables."""
+    """Counts for a study's finest areas. Counts made under another schema may lack a table, which is then None."""
 
     schema: Schema
     leaves: Histograms
     _tables: dict[str, Histograms | None] = field(default_factory=dict)
-    is_fit: ClassVar[bool] = False  # to published tables, so that its own sums were never shown
+    is_fit: ClassVar[bool] = False  # whether the counts were fitted to published tables, and not published themselves
 
     def table(self, table: Table) -> Histograms | None:
         if table.name not in self._tables:
@@ -38,7 +39,7 @@ class Counts:
         return None if counts is None else kind.members @ counts
 
     def where(self, schema: Schema, condition: Where) -> Ints | None:
-        """Each leaf's count of a condition on the study's schema."""
+        """Count the people in each finest area who meet a condition on the study's `schema`."""
         table = schema.table("*".join(condition) or "total")
         wanted = np.zeros(table.size, np.int64)
         wanted[schema.grouping(table)[schema.where(condition)]] = 1
@@ -48,16 +49,16 @@ class Counts:
 
 @dataclass(frozen=True)
 class Kind:
-    """A level or an overlay."""
+    """A kind of area: a level or an overlay. `members` maps its areas to the finest areas."""
 
     name: str
     members: Histograms
     names: pl.Series
-    totals: Ints  # the true ones
+    totals: Ints  # each area's true total
 
     @cached_property
     def sizes(self) -> dict[str, Ints]:
-        """The areas of each size class that has any."""
+        """The indices of the areas in each size class that is not empty."""
         number = np.searchsorted(SIZES, self.totals, side="right") - 1
         return {size_label(at): np.flatnonzero(number == at) for at in np.unique(number)}
 
@@ -73,7 +74,7 @@ def size_label(number: int) -> str:
 
 
 def kinds_of(study: PublicStudy, truth: Histograms) -> list[Kind]:
-    """Every level and overlay with more than one area, largest areas first. Each is named as `[roles]` says."""
+    """List the levels and overlays with several areas, and the finest level, largest first. `[roles]` names areas."""
     areas, kinds, totals = study.settings.areas, [], row_sums(truth)
     for name in areas.levels + areas.overlays:
         members = study.members(name)

@@ -1,11 +1,11 @@
-"""Measures of error, on plain arrays with a row for each area. One that is not defined is NaN."""
+"""Error metrics, on plain arrays with a row for each area. A metric that is undefined is NaN."""
 
 import numpy as np
 from scipy.special import entr
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, ratio
 
-SHARE_MOVES = 0.05
+SHARE_MOVES = 0.05  # the Census Bureau's limit for the change in the largest group's share
 
 
 def mean(values: Floats | Bools) -> float:
@@ -13,12 +13,12 @@ def mean(values: Floats | Bools) -> float:
 
 
 def percent_errors(true: Ints, released: Ints) -> Floats:
-    """As the Census Bureau has it: where the truth is 0, the divisor is the mean of the two counts."""
+    """Compute signed percent errors. Where the truth is 0, the Census Bureau divides by the mean of both counts."""
     return np.nan_to_num(100 * ratio(released - true, np.where(true > 0, true, released / 2)))
 
 
 def summary(true: Ints, released: Ints) -> dict[str, float]:
-    """The Census Bureau's Detailed Summary Metrics, and the mean signed error. Means are unweighted."""
+    """Compute the Census Bureau's Detailed Summary Metrics, and the mean signed error. Means are unweighted."""
     errors, percents = (released - true).astype(float), percent_errors(true, released)
     rmse, sizes = mean(errors**2) ** 0.5, np.abs(percents)
     return {
@@ -37,14 +37,15 @@ def summary(true: Ints, released: Ints) -> dict[str, float]:
 
 
 def one_minus_tvd(true: Histograms, released: Histograms) -> float:
-    """1 less the L1 error over twice the population: roughly the share of people who are in the right cell."""
+    """Compute 1 - total variation distance, which is roughly the share of people who are in the right cell."""
     return float(1 - abs(released - true).sum() / (2 * true.sum())) if true.nnz else np.nan
 
 
 def quantile_errors(true: Ints, released: Ints, values: Floats) -> tuple[Floats, Floats]:
-    """For each row with people in both: the mean distance between like quantiles, and that between the medians.
+    """Compute the mean distance between matching quantiles, and the distance between the medians, for each row.
 
-    The first is the area between the two cumulative distributions.
+    The first is the Wasserstein distance: the area between the two cumulative distributions. A row that is empty on
+    either side is left out.
     """
     both = true.any(axis=1) & released.any(axis=1)
     first, second = (
@@ -55,14 +56,14 @@ def quantile_errors(true: Ints, released: Ints, values: Floats) -> tuple[Floats,
 
 
 def largest_group_holds(true: Ints, released: Ints) -> Bools:
-    """Whether the share of the largest released group moved by at most 5 points. It does not in an emptied area."""
+    """Test whether the largest released group's share moved by at most 5 points. An emptied area fails."""
     rows, largest = np.arange(len(true)), released.argmax(axis=1)
     before, after = (ratio(counts[rows, largest], counts.sum(axis=1)) for counts in (true, released))
     return np.abs(after - before) <= SHARE_MOVES + 1e-12
 
 
 def theil_h(groups: Ints) -> float:
-    """0 if every area has the same mix, and 1 if no area has two groups."""
+    """Compute Theil's (1972) segregation index: 0 if every area has the same mix, and 1 if no area has two groups."""
 
     def entropy(rows: Ints) -> float:
         totals = rows.sum(axis=1, keepdims=True)
@@ -73,13 +74,13 @@ def theil_h(groups: Ints) -> float:
 
 
 def dissimilarity(groups: Ints) -> Floats:
-    """For each group, the share of it that would have to move to be spread as everyone else is."""
+    """Compute each group's dissimilarity index (Duncan and Duncan, 1955): the share who must move to match the rest."""
     others = groups.sum(axis=1, keepdims=True) - groups
     return np.asarray(np.abs(ratio(groups, groups.sum(axis=0)) - ratio(others, others.sum(axis=0))).sum(axis=0) / 2)
 
 
 def burdens(true: Ints, released: Ints) -> dict[str, Floats]:
-    """For each group: its own error per 100 members, and the percent error of the total where they live."""
+    """Compute each group's error per 100 members, and the percent error of the totals where its members live."""
     members, of_total = true.sum(axis=0), np.abs(percent_errors(true.sum(axis=1), released.sum(axis=1)))
     return {
         "members": members.astype(float),
@@ -90,7 +91,7 @@ def burdens(true: Ints, released: Ints) -> dict[str, Floats]:
 
 
 def housing_faults(residents: Ints, homes: Ints) -> dict[str, int]:
-    """How many areas have each kind of disagreement between household residents and occupied homes."""
+    """Count the areas with each kind of disagreement between household residents and occupied homes."""
     return {
         "residents but no occupied home": int(((residents > 0) & (homes == 0)).sum()),
         "an occupied home but no residents": int(((residents == 0) & (homes > 0)).sum()),

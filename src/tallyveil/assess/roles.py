@@ -1,4 +1,4 @@
-"""What a study's attributes mean: as `[roles]` says, or else as their names suggest."""
+"""The roles of a study's attributes, such as age and sex: as `[roles]` declares, or else guessed from their names."""
 
 import re
 from collections.abc import Sequence
@@ -54,10 +54,9 @@ def roles_of(study: PublicStudy) -> Roles:
     taken = {variable.axis for variable in (*ordered, sex) if variable}
     spare = (v for v in variables if v.axis not in taken and 1 < len(v.labels) <= MOST_GROUPS)
     group = schema.variable(given.group) if given.group else called("race|ethnic", MOST_GROUPS) or next(spare, None)
-    minors = age and (starts := numbers_in(age)) is not None and ADULT in starts and starts[0] < ADULT
-    by_age: Where | None = (
-        {age.name: list(age.labels[: int(np.searchsorted(scale(age), ADULT))])} if age and minors else None
-    )
+    by_age: Where | None = None
+    if age and (starts := numbers_in(age)) is not None and ADULT in starts[1:]:
+        by_age = {age.name: list(age.labels[: int(np.searchsorted(starts, ADULT))])}
     return Roles(
         ordered,
         sex,
@@ -69,13 +68,13 @@ def roles_of(study: PublicStudy) -> Roles:
 
 
 def numbers_in(variable: Variable) -> Floats | None:
-    """The number that each value starts with, such as 15 for "15-17", if they all have one and they rise."""
+    """Parse each label's leading number, such as 15 from "15-17". Return None unless all have one and they rise."""
     found = [re.match(r"-?\d+", str(label)) for label in variable.labels]
     numbers = np.array([float(match[0]) for match in found if match])
     return numbers if all(found) and (np.diff(numbers) > 0).all() else None
 
 
 def scale(variable: Variable) -> Floats:
-    """Where each value lies: at its number, or else one step after the last."""
+    """Place each value on an axis: at its leading number if it has one, and otherwise at its index."""
     numbers = numbers_in(variable)
     return np.arange(len(variable.labels), dtype=float) if numbers is None else numbers

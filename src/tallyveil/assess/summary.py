@@ -1,4 +1,4 @@
-"""The figures of all runs, and what they come to in plain words."""
+"""Metrics averaged over runs, and a summary of them in plain words."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ KEYS = ["method", "epsilon", "topic", "area", "table", "size", "group", "metric"
 
 
 def averaged(methods: Sequence[MethodRuns]) -> pl.DataFrame:
-    """Each figure's mean over a method's runs, and the standard error of that mean."""
+    """Compute each metric's mean over a method's runs, and the standard error of that mean."""
     schema = {name: pl.Float64 if name == "value" else pl.String for name in Figure._fields}
     runs = pl.concat(
         pl.DataFrame(
@@ -32,7 +32,7 @@ def averaged(methods: Sequence[MethodRuns]) -> pl.DataFrame:
 
 
 def in_short(assessor: Assessor, methods: Sequence[MethodRuns], figures: pl.DataFrame) -> dict[str, list[str]]:
-    """A few sentences for each method."""
+    """Summarise each method's accuracy in a few sentences."""
     is_sweep, summary = figures["epsilon"].is_not_null().any(), {}
     for name, method in {method.name: method for method in methods}.items():
         own = figures.filter(method=name)
@@ -78,9 +78,9 @@ def _at_one_budget(assessor: Assessor, figures: pl.DataFrame) -> list[str]:
             f'{rounded(high)} for every 100 members, against {rounded(low)} for "{least}".'
         )
     faults = figures.filter(topic="faults").pivot("metric", index=["area", "group"], values="value")
-    for area, fault, true, released in (
-        faults.select("area", "group", "true", "released").drop_nulls().rows() if "released" in faults else ()
-    ):
+    if "released" not in faults:
+        return sentences
+    for area, fault, true, released in faults.select("area", "group", "true", "released").drop_nulls().rows():
         if released > true and area == IMPLIED_ROOT:
             sentences.append(f"It shows {fault} for the whole region.")
         elif released > true:
@@ -130,11 +130,11 @@ def _kept_over_budgets(assessor: Assessor, figures: pl.DataFrame) -> list[str]:
 
 
 def _unusual_counts(number: int) -> str:
-    return f"the truth's {number:,} unusual count{'' if number == 1 else 's'}"
+    return f"the truth's {number:,} unusual {'count' if number == 1 else 'counts'}"
 
 
 def _steps(rows: pl.DataFrame) -> list[tuple[float, float]]:
-    """The epsilon and the value at the lowest, the middle and the highest budget."""
+    """Pick the epsilon and the value at the lowest, the middle and the highest budget."""
     pairs = rows.sort("epsilon").select("epsilon", "value")
     return list(dict.fromkeys(pairs.row(at) for at in (0, len(rows) // 2, -1)))
 

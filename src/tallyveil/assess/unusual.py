@@ -1,8 +1,6 @@
-"""The truth's unusual counts in all the published tables, and how much of each a release kept.
+"""Outliers among the true counts of the published tables, and how much of each outlier a release kept.
 
-Finding the outliers in one table of true counts by area.
-
-A count is taken to be negative binomial. Its mean is its area's scale times its cell's rate in the whole region, and
+A count is modelled as negative binomial. Its mean is its area's scale times its cell's rate in the whole region, and
 each cell has its own overdispersion. An outbreak would inflate all three and so mask itself. The fit therefore starts
 with the least overdispersion, sets aside what that cannot explain, and is repeated on the rest until nothing changes.
 """
@@ -21,9 +19,9 @@ LEAST_EXCESS = 5  # Protection is meant to hide a difference of a few people.
 LEAST_VARIATION = 0.1  # Ordinary areas differ by a tenth of their mean, however well they seem to agree.
 MOST_OUTLIERS = 0.25  # What a larger share of the areas have in common is not unusual.
 GROSS_RATIO = 10  # An outlier of this many times its mean would swamp any fit that it stayed in.
-PSEUDO_COUNT = 0.5  # It keeps a mean above 0 where all that was seen has been set aside.
-STRICT_ROUNDS, MOST_ROUNDS = 3, 15  # The first few allow only the least overdispersion.
-LOST_BELOW = 0.5  # of a count's excess
+PSEUDO_COUNT = 0.5  # This keeps a mean above 0 when all of its counts have been set aside as outliers.
+STRICT_ROUNDS, MOST_ROUNDS = 3, 15  # The strict rounds come first, and allow only the least overdispersion.
+LOST_BELOW = 0.5  # A count is lost if a release keeps less than this share of its excess.
 
 
 class Outliers(NamedTuple):
@@ -38,10 +36,11 @@ class Outliers(NamedTuple):
 
 
 def find_outliers(counts: Histograms, size: Ints | None, tests: int) -> Outliers:
-    """The most deviant first. An area's scale is its public `size`, or without one is fitted to its own counts.
+    """Find the outliers in one table of counts by area, the most deviant first.
 
-    The chance of a deviance above d is at most exp(-d / 2) on each side, by Chernoff's bound. The threshold puts that
-    at 1 / `tests`, where `tests` is the number of counts that are searched in all tables.
+    An area's scale is its public `size`, or without one is fitted to its own counts. By Chernoff's bound, the chance of
+    a deviance above d is at most exp(-d / 2) on each side. The threshold puts that at 1 / `tests`, where `tests` is the
+    number of counts that are searched in all tables.
     """
     threshold, totals = 2 * np.log(tests), row_sums(counts)
     scale = np.maximum(size, PSEUDO_COUNT) if size is not None else totals.astype(float)
@@ -58,7 +57,7 @@ def find_outliers(counts: Histograms, size: Ints | None, tests: int) -> Outliers
         is_aside = histograms(aside.areas, aside.cells, np.ones_like(aside.true), counts.shape)
         rates = (rest.sum(axis=0) + PSEUDO_COUNT) / (scale.sum() - scale @ is_aside)
         if size is None:
-            # The pseudo-count is at the area's own total, which stands if every cell is set aside.
+            # The pseudo-count shrinks the scale toward the area's total, which it equals if every cell is set aside.
             scale = (
                 totals * (row_sums(rest) + PSEUDO_COUNT) / (totals * (rates.sum() - is_aside @ rates) + PSEUDO_COUNT)
             )
@@ -72,20 +71,20 @@ def find_outliers(counts: Histograms, size: Ints | None, tests: int) -> Outliers
         deviance = _deviance(true, expected, 1 / dispersion)
         far = np.flatnonzero((deviance > threshold) & (np.abs(true - expected) >= LEAST_EXCESS))
         found = Outliers(rows, cells, true, expected, deviance).take(far[np.argsort(-deviance[far], kind="stable")])
-        found = _first(found, found.cells, most)
+        found = _first_of_each(found, found.cells, most)
         is_gross = (found.deviance > gross_threshold) | (found.true > GROSS_RATIO * found.expected)
         before, gross = aside, found.take(np.flatnonzero(is_gross))
         # One outbreak makes its area's other cells look low beside the total, so the worst are set aside first.
-        aside = _first(gross, gross.areas, 2**number) if size is None else gross
+        aside = _first_of_each(gross, gross.areas, 2**number) if size is None else gross
         if number >= STRICT_ROUNDS and _places(before) == _places(gross):
             break
     return found
 
 
 def _overdispersion(rest: Histograms, is_aside: Histograms, scale: Floats, rates: Floats) -> Floats:
-    """Each cell's variance beyond Poisson's, by the method of moments: as a multiple of the mean, and of its square.
+    """Estimate each cell's variance beyond Poisson's, by moments: as a multiple of the mean, and of its square.
 
-    The first suits records that come in clumps, such as families, and the second rates that vary from place to place.
+    The first suits records that come in clusters, such as families, and the second suits rates that vary by place.
     The sums are expanded so that empty cells need not be visited.
     """
 
@@ -101,23 +100,23 @@ def _overdispersion(rest: Histograms, is_aside: Histograms, scale: Floats, rates
 
 
 def _candidates(counts: Histograms, scale: Floats, rates: Floats) -> tuple[Ints, Ints, Ints]:
-    """The areas, cells and counts where either the count or its mean is large enough to differ by the least excess."""
+    """List the areas, cells and counts in which the count or its mean is large enough to differ by `LEAST_EXCESS`."""
     order = np.argsort(-scale)
     large = np.searchsorted(-scale[order], -LEAST_EXCESS / rates, side="right")
     cells = np.arange(len(rates)).repeat(large)
     areas = order[np.arange(len(cells)) - (large.cumsum() - large)[cells]]
-    marks = histograms(areas, cells, np.ones_like(cells), counts.shape) + (counts >= LEAST_EXCESS) > 0
-    entries = (counts.multiply(marks) + marks).tocoo()  # Adding 1 keeps the zeros among the entries.
+    mask = histograms(areas, cells, np.ones_like(cells), counts.shape) + (counts >= LEAST_EXCESS) > 0
+    entries = (counts.multiply(mask) + mask).tocoo()  # Adding 1 keeps the zeros among the entries.
     return entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data - 1
 
 
 def _deviance(true: Ints, mean: Floats, shape: Floats) -> Floats:
-    """The negative binomial's unit deviance, where the variance is mean + mean ** 2 / shape."""
+    """Compute the negative binomial's unit deviance, where the variance is mean + mean ** 2 / shape."""
     return np.asarray(2 * (xlogy(true, true / mean) - (true + shape) * np.log((true + shape) / (mean + shape))))
 
 
-def _first(outliers: Outliers, groups: Ints, most: int) -> Outliers:
-    """The first few of each group, in the order that they came in."""
+def _first_of_each(outliers: Outliers, groups: Ints, most: int) -> Outliers:
+    """Keep the first `most` outliers of each group, in their original order."""
     order = np.argsort(groups, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return outliers.take(np.sort(order[rank < most]))
@@ -136,7 +135,7 @@ class Source(NamedTuple):
 
 
 class Unusual:
-    """Every array has an entry for each unusual count, the most unusual first."""
+    """The truth's unusual counts in all the published tables. Each array lists them, the most unusual first."""
 
     def __init__(self, truth: Counts, kinds: Sequence[Kind], tables: Sequence[Table], size: Ints | None) -> None:
         searched = [(kind, table) for kind in kinds for table in tables]
@@ -157,7 +156,7 @@ class Unusual:
         return len(self.true)
 
     def released(self, counts: Counts) -> Floats:
-        """Not a number where the release lacks the table."""
+        """Look up each unusual count in a release. It is NaN if the release lacks the table."""
         values = np.full(len(self), np.nan)
         for kind, table, positions in self.sources:
             if (own := counts.by_area(kind, table)) is not None:
@@ -165,11 +164,11 @@ class Unusual:
         return values
 
     def kept(self, released: Floats) -> Floats:
-        """The share of each excess. It stops at 1, so that overstating one count cannot make up for losing another."""
+        """Give the share of each excess that was kept, capped at 1 so that one overstated count cannot hide a loss."""
         return np.asarray(np.clip((released - self.expected) / self.excess, 0, 1))
 
     def scores(self, released: Floats) -> Iterator[tuple[str, str, dict[str, float]]]:
-        """The kind of area, the table and their metrics. Those over all tables come first, with both names blank."""
+        """Yield each kind of area, table and their metrics. The overall metrics come first, with both names blank."""
         kept = self.kept(released)
         parts = [(kind.name, table.name, positions) for kind, table, positions in self.sources]
         for area, table, positions in [("", "", np.arange(len(self))), *parts]:
@@ -181,13 +180,13 @@ class Unusual:
             yield area, table, metrics
 
     def worst_loss(self, runs: Floats) -> int | None:
-        """The position of the count that lost the most excess, given the released counts as [run, count]."""
+        """Find the count that lost the most excess, given the released counts as [run, count]."""
         kept = self.kept(runs)
         losses = np.where(kept < LOST_BELOW, (1 - kept) * np.abs(self.excess), 0).sum(axis=0)
         return int(losses.argmax()) if losses.any() else None
 
     def names(self, position: int) -> tuple[str, str]:
-        """The area and the cell of one count, such as "ward W07" and "sex: male, age: 18"."""
+        """Name the area and the cell of one count, such as "ward W07" and "sex: male, age: 18"."""
         kind, table = self._searched[self._part[position]]
         labels = table.labels(self._cells[position : position + 1])
         cell = ", ".join(f"{label.name}: {label[0]}" for label in labels)
@@ -195,9 +194,9 @@ class Unusual:
 
 
 def _in_table(truth: Counts, kind: Kind, table: Table, size: Ints | None, tests: int) -> Outliers:
-    """A count can stand out against its area's public size, or against the area's other cells.
+    """Find the counts that stand out against their area's public size, or against the area's other cells.
 
-    Each finds what the other cannot: an area that is high in every cell, or an outbreak where the size misleads.
+    Each test finds what the other cannot: an area that is high in every cell, or an outbreak where the size misleads.
     A count that both find is kept once, from the test in which it stands out more.
     """
     counts = truth.by_area(kind, table)

@@ -1,1 +1,1 @@
-"""Pages made from plain tables."""
+"""Charts and HTML pages, made from plain tables."""

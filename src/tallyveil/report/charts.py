@@ -1,6 +1,7 @@
 """Charts from plain tables, as Vega-Lite specifications and as SVG.
 
-Users' labels go in only as data, never as field names or expressions.
+A table's `panel` column picks the panel, and its `method` column the colour. Users' labels enter a chart only as data,
+never as field names or expressions, so they cannot inject anything.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ EPSILON = {
     "scale": {"type": "log", "nice": False},
     "axis": {"values": [10.0**power for power in range(-6, 7)], "format": "~g"},
 }
+ONCE = [{"aggregate": [{"op": "count", "as": "rows"}]}]  # a transform that leaves one row, so a mark is drawn once
 CONFIG = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
@@ -53,35 +55,29 @@ def densities(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
 
 
 def boxes(table: pl.DataFrame, methods: Sequence[str], unit: str) -> Spec:
-    sizes = table.sort("least")["size"].unique(maintain_order=True).to_list()
+    sizes = distinct(table.sort("least")["size"])
     place = {
         "x": {"field": "size", "type": "ordinal", "sort": sizes, "title": "True size", "axis": {"labelAngle": -40}},
         "xOffset": {"field": "method", "type": "nominal", "sort": list(methods)},
     }
 
     def span(mark: Spec, low: str, high: str) -> Spec:
-        return {
-            "mark": mark,
-            "encoding": {**place, **by_method(methods), "y": number(low, f"Error, {unit}"), "y2": {"field": high}},
-        }
+        ends = {"y": number(low, f"Error, {unit}"), "y2": {"field": high}}
+        return {"mark": mark, "encoding": {**place, **by_method(methods), **ends}}
 
     middle = {**place, "y": number("median", f"Error, {unit}")}
     median = [
-        {
-            "mark": {"type": "tick", "thickness": 4},
-            "encoding": {**middle, **by_method(methods)},
-        },  # for a box of no height
+        # The thick tick shows the method's colour when a box has no height.
+        {"mark": {"type": "tick", "thickness": 4}, "encoding": {**middle, **by_method(methods)}},
         {"mark": {"type": "tick", "color": "#1c2430", "thickness": 1.2, "opacity": 1}, "encoding": middle},
     ]
-    return panels(
-        table,
-        [_zero("y"), span({"type": "rule"}, "p5", "p95"), span({"type": "bar", "opacity": 0.8}, "p25", "p75"), *median],
-    )
+    whiskers, box = span({"type": "rule"}, "p5", "p95"), span({"type": "bar", "opacity": 0.8}, "p25", "p75")
+    return panels(table, [_zero("y"), whiskers, box, *median])
 
 
 def pyramids(table: pl.DataFrame, methods: Sequence[str], age: str, steps: Sequence[str]) -> Spec:
-    """The first sex goes left. A band's width is its count for each unit of age, so that unequal bands compare."""
-    sexes = table["sex"].unique(maintain_order=True).to_list()[:2]
+    """Draw age pyramids, with the first sex on the left. Widths are per unit of age, so unequal bands compare."""
+    sexes = distinct(table["sex"])[:2]
     side = pl.when(pl.col("sex").eq(sexes[0]) & (len(sexes) > 1)).then(-1).otherwise(1)
     bars = table.filter(pl.col("sex").is_in(sexes)).with_columns(
         width=side * pl.col("count") / (pl.col("end") - pl.col("start"))
@@ -149,14 +145,14 @@ def by_blocks(table: pl.DataFrame, methods: Sequence[str], finest: str, unit: st
 
 
 def accuracy_by_budget(table: pl.DataFrame, kinds: Sequence[str]) -> Spec:
-    """`method` holds the kind of area here."""
+    """Draw a line for each kind of area, which the `method` column holds in this chart."""
     y = {**number("one_minus_tvd", "1 - TVD"), "scale": {"domain": [min(0, *table["one_minus_tvd"]), 1]}}
     return panels(table, marked_lines({"x": EPSILON, "y": y}, kinds), height=170)
 
 
 def bars(table: pl.DataFrame, title: str, top: float, colours: Sequence[str] = COLOURS) -> Spec:
-    """A labelled bar for each `method`'s `value`."""
-    names = table["method"].unique(maintain_order=True).to_list()
+    """Draw a labelled bar for each `method`'s `value`."""
+    names = distinct(table["method"])
     place = {
         "y": {"field": "method", "type": "nominal", "sort": names, "title": None},
         "x": {**number("value", title), "scale": {"domain": [0, top]}},
@@ -177,12 +173,10 @@ def without_legend(spec: Spec) -> Spec:
 
 
 def marked_lines(encoding: Spec, methods: Sequence[str]) -> list[Spec]:
+    line, point = {"type": "line", "strokeWidth": 1.5}, {"type": "point", "filled": True, "opacity": 1}
     return [
-        {"mark": {"type": "line", "strokeWidth": 1.5}, "encoding": {**encoding, **by_method(methods)}},
-        {
-            "mark": {"type": "point", "filled": True, "opacity": 1},
-            "encoding": {**encoding, **by_method(methods, "shape")},
-        },
+        {"mark": line, "encoding": {**encoding, **by_method(methods)}},
+        {"mark": point, "encoding": {**encoding, **by_method(methods, "shape")}},
     ]
 
 
@@ -191,6 +185,7 @@ def number(field: str, title: str | None, scale: str = "linear") -> Spec:
 
 
 def by_method(methods: Sequence[str], also: str | None = None) -> Spec:
+    """Encode the method by colour, and `also` by a second channel that survives printing in grey."""
     ranges: dict[str, Sequence[object]] = {"color": COLOURS, "strokeDash": DASHES, "shape": SHAPES}
     return {
         channel: {"field": "method", "type": "nominal", "scale": {"domain": list(methods), "range": ranges[channel]}}
@@ -198,28 +193,30 @@ def by_method(methods: Sequence[str], also: str | None = None) -> Spec:
     }
 
 
+def distinct(column: pl.Series) -> list[Any]:
+    """List a column's values in order of first appearance."""
+    return column.unique(maintain_order=True).to_list()
+
+
 def _zero(axis: str) -> Spec:
-    one_row = [{"aggregate": [{"op": "count", "as": "rows"}]}]
-    return {
-        "transform": one_row,
-        "mark": {"type": "rule", "color": GUIDE},
-        "encoding": {axis: {"datum": 0, "type": "quantitative"}},
-    }
+    at_zero = {axis: {"datum": 0, "type": "quantitative"}}
+    return {"transform": ONCE, "mark": {"type": "rule", "color": GUIDE}, "encoding": at_zero}
 
 
 def panels(table: pl.DataFrame, layers: list[Spec], height: int = 150, margin: int = 55) -> Spec:
-    """Small multiples, three to a row and each with its own axes."""
-    names = table["panel"].unique(maintain_order=True).to_list()
+    """Draw the layers once for each `panel`, up to three to a row and each with its own axes."""
+    if "panel" not in table:
+        table = table.with_columns(panel=pl.lit(""))
+    names = distinct(table["panel"])
     across = 2 if len(names) == 4 else max(1, min(3, len(names)))
+    width = 720 // across - margin
+    if across == 1:
+        width, height = width - 120, height + 60
     return {
         "data": {"values": table.to_dicts()},
         "facet": {"field": "panel", "type": "nominal", "sort": names, "title": None},
         "columns": across,
-        "spec": {
-            "width": 720 // across - margin - 120 * (across == 1),
-            "height": height + 60 * (across == 1),
-            "layer": layers,
-        },
+        "spec": {"width": width, "height": height, "layer": layers},
         "resolve": {"scale": {"x": "independent", "y": "independent", "xOffset": "independent"}},
         "config": CONFIG,
     }

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tallyveil.report.charts import COLOURS, EPSILON, GUIDE, Spec, by_method, number, panels
+from tallyveil.report.charts import COLOURS, EPSILON, GUIDE, ONCE, Spec, by_method, number, panels
 
 COSTS = ["Both together", "Lost privacy", "Misplaced money"]
 BUDGET = {
@@ -16,14 +16,14 @@ BUDGET = {
 
 
 def closing_in(table: pl.DataFrame, truth: float, span: tuple[int, int]) -> Spec:
-    """A survey's `estimate`, from `low` to `high`, as `people` are added."""
+    """Draw a survey's `estimate`, and its interval from `low` to `high`, as the number of `people` grows."""
     x = {**number("people", "People asked"), "scale": {"type": "log", "domain": span, "nice": False}}
     x["axis"] = {"values": [10**power for power in range(7)], "format": ",d"}
 
     def y(field: str) -> Spec:
         return {**number(field, "Estimated share of yes, %"), "scale": {"domain": [0, 100], "clamp": True}}
 
-    level = {"transform": [{"aggregate": [{"op": "count", "as": "rows"}]}], "encoding": {"y": {"datum": truth}}}
+    level = {"transform": ONCE, "encoding": {"y": {"datum": truth}}}
     latest = [
         {"joinaggregate": [{"op": "max", "field": "people", "as": "most"}]},
         {"filter": "datum.people == datum.most"},
@@ -46,24 +46,24 @@ def closing_in(table: pl.DataFrame, truth: float, span: tuple[int, int]) -> Spec
         {"mark": {"type": "line", "color": COLOURS[0]}, "encoding": {"x": x, "y": y("estimate")}},
         {"transform": latest, "mark": _dot(COLOURS[0]), "encoding": {"x": x, "y": y("estimate")}},
     ]
-    return panels(table.with_columns(panel=pl.lit("")), layers, height=190)
+    return panels(table, layers, height=190)
 
 
 def frontier(table: pl.DataFrame, title: str) -> Spec:
-    """The `error` at each `epsilon`, with a dot where it `is_best`."""
+    """Draw the `error` at each `epsilon`, with a dot at the row that `is_best`."""
     encoding = {"x": BUDGET, "y": number("error", title)}
     line = {"mark": {"type": "line", "color": COLOURS[0]}, "encoding": encoding}
-    return panels(table.with_columns(panel=pl.lit("")), [line, *_best(encoding)], height=150)
+    return panels(table, [line, *_best(encoding)], height=150)
 
 
 def costs(table: pl.DataFrame) -> Spec:
-    """The `cost` of each of `COSTS` at each `epsilon`. The axis stops short, to show the bottom of the curve."""
+    """Draw each of `COSTS` against `epsilon`. The vertical axis is cut short, to show the bottom of the curve."""
     relative = 100 * pl.col("cost") / pl.col("cost").filter("is_best").first()
-    table = table.with_columns(cost=relative.round(1).clip(0, 3000))  # dashes are slow to draw, even out of sight
+    table = table.with_columns(cost=relative.round(1).clip(0, 3000))  # dashes are slow to draw, even off the chart
     y = {**number("cost", "Cost, where the least is 100"), "scale": {"domain": [0, 300]}}
     encoding = {"x": BUDGET, "y": y}
     lines = {"mark": {"type": "line", "clip": True}, "encoding": {**encoding, **by_method(COSTS, "strokeDash")}}
-    return panels(table.with_columns(panel=pl.lit("")), [lines, *_best(encoding)], height=120)
+    return panels(table, [lines, *_best(encoding)], height=120)
 
 
 def _best(encoding: Spec) -> list[Spec]:

@@ -1,4 +1,4 @@
-"""How our objects show themselves in a notebook."""
+"""HTML summaries, with which results display themselves in a notebook."""
 
 from collections.abc import Mapping
 from html import escape
@@ -9,7 +9,7 @@ MOST_ROWS = 12
 
 
 def summary_html(title: str, facts: Mapping[str, object], table: pl.DataFrame | None = None) -> str:
-    """A heading, the facts that are not empty, and the start of a table. Users' text stays text."""
+    """Render a heading, the facts that are not empty, and a few rows of a table. All text is escaped."""
     rows = (
         f'<tr><th>{escape(name)}</th><td style="text-align: left">{escape(str(fact))}</td></tr>'
         for name, fact in facts.items()

@@ -1,7 +1,4 @@
-"""Self-contained HTML pages.
-
-The pieces of a report: charts and tables, each with its figures to save.
-"""
+"""Self-contained HTML pages, and the charts and tables that reports are made of."""
 
 import io
 import math
@@ -14,6 +11,7 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tallyveil.errors import with_flags
 from tallyveil.files.writer import write_csv
 from tallyveil.report.charts import Spec, as_svg
 from tallyveil.report.wording import figure, guarantee_in_words, percent, totals_in_words
@@ -21,7 +19,7 @@ from tallyveil.report.wording import figure, guarantee_in_words, percent, totals
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A chart if it has a `spec`, and otherwise the table `shown`."""
+    """A chart if it has a `spec`, and otherwise the table `shown`. A reader can save its `figures` as CSV."""
 
     title: str
     caption: str
@@ -32,25 +30,25 @@ class Exhibit:
 
     @property
     def image(self) -> str:
-        """As an image, in which nothing can run."""
-        return _address("image/svg+xml", as_svg(self.spec or {}).encode())
+        """The chart as a data URL. It goes in an `img` element, where no script in an SVG can run."""
+        return _data_url("image/svg+xml", as_svg(self.spec or {}).encode())
 
     @property
     def file_name(self) -> str:
         return re.sub(r"\W+", "-", self.title.lower(), flags=re.ASCII).strip("-") + ".csv"
 
     def download(self, notice: str) -> str:
-        """Only the first row carries the notice, to keep the page small."""
+        """Return the figures as a CSV data URL. Only the first row carries the notice, to keep the page small."""
         first = pl.when(pl.int_range(pl.len()) == 0).then(pl.lit(notice))
         file = io.BytesIO()
         write_csv(self.figures.with_columns(pl.col(pl.Float64).round_sig_figs(6), notice=first), file)
-        return _address("text/csv;charset=utf-8", file.getvalue())
+        return _data_url("text/csv;charset=utf-8", file.getvalue())
 
 
 def table_exhibit(
     title: str, caption: str, figures: pl.DataFrame, headings: Mapping[str, str], labels: int, *, exactly: bool = False
 ) -> Exhibit:
-    """These columns under these headings. Figures are rounded unless they are wanted `exactly`."""
+    """Show the columns in `headings`. The first `labels` are text, and the rest are rounded unless `exactly`."""
 
     def text(value: object, at: int) -> str:
         if isinstance(value, bool):
@@ -66,7 +64,7 @@ def table_exhibit(
 
 
 def rounded(value: float | None, error: float | None = None) -> str:
-    """To three figures or as a whole number, with its standard error if it has one."""
+    """Format to three significant figures or as a whole number, with the standard `error` if there is one."""
     if value is None or math.isnan(value):
         return ""
     if abs(value) >= 1e15:
@@ -76,7 +74,7 @@ def rounded(value: float | None, error: float | None = None) -> str:
     return f"{text} ± {error:,.{decimals}f}" if error else text
 
 
-def _address(kind: str, content: bytes) -> str:
+def _data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{b64encode(content).decode()}"
 
 
@@ -89,13 +87,15 @@ def report_page(
     sections: Mapping[str, Sequence[Exhibit]],
     notes: Sequence[str],
 ) -> str:
-    """Sentences under their headings, then sections of charts and tables, and then how it was all measured."""
+    """Render a report: the summary's sentences, the sections of exhibits, and notes on how it was measured."""
+    summary = {heading: list(map(with_flags, sentences)) for heading, sentences in summary.items()}
+    notes = list(map(with_flags, notes))
     content = {"kind": kind, "title": title, "notice": notice, "about": about}
     return render_page("report.html", {**content, "summary": summary, "sections": sections, "notes": notes})
 
 
 def render_page(template: str, content: Mapping[str, Any], package: str = "tallyveil.report") -> str:
-    """Everything in `content` is escaped, so users' labels stay text."""
+    """Render a template. Everything in `content` is escaped, so users' labels cannot become markup."""
     environment = Environment(
         loader=PackageLoader(package),
         autoescape=True,

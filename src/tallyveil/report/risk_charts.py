@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tallyveil.report.charts import EPSILON, GUIDE, Spec, bars, by_method, marked_lines, number, panels
+from tallyveil.report.charts import EPSILON, GUIDE, Spec, bars, by_method, distinct, marked_lines, number, panels
 
 RISK = number("risk", "Confirmed, % of those listed")
 
@@ -17,11 +17,11 @@ def match_rates(table: pl.DataFrame) -> Spec:
         "y": {**number("match_rate", "Really occur, %"), "scale": {"domain": [0, 100]}},
         **by_method(["confidence", "commonness"], "strokeDash"),
     }
-    return panels(table.with_columns(method="ranked_by", panel=pl.lit("")), [{"mark": "line", "encoding": encoding}])
+    return panels(table.with_columns(method="ranked_by"), [{"mark": "line", "encoding": encoding}])
 
 
 def risk_by_error(points: pl.DataFrame) -> Spec:
-    families = points["family"].unique(maintain_order=True).to_list()
+    families = distinct(points["family"])
     ticks = {"values": [0, 1, 3, 10, 30, 100, 300, 1000], "tickCount": 10}
     place = {"x": {**number("error", "Error per 100 counted", "symlog"), "axis": ticks}, "y": RISK}
     line, marks = marked_lines(place, families)
@@ -39,17 +39,18 @@ def risk_by_error(points: pl.DataFrame) -> Spec:
 
 
 def risk_by_budget(points: pl.DataFrame) -> Spec:
-    families = points["family"].unique(maintain_order=True).to_list()
+    families = distinct(points["family"])
     runs = points.with_columns(bare=pl.col("risk").first().over("panel")).drop_nulls("epsilon")
     x = {**EPSILON, "axis": {"values": runs["epsilon"].unique().sort().to_list(), "format": "~g", "labelOverlap": True}}
     layers = marked_lines({"x": x, "y": RISK}, families)
-    for layer in layers:  # the colours are those of the other chart, but only these families are in the key
+    for layer in layers:  # keep the colours of `risk_by_error`, but list only the families drawn here
         for channel in layer["encoding"].keys() & {"color", "shape"}:
-            layer["encoding"][channel]["legend"] = {"values": runs["family"].unique(maintain_order=True).to_list()}
+            layer["encoding"][channel]["legend"] = {"values": distinct(runs["family"])}
     return _with_guides(runs, layers, {"modal": "modal guess", "bare": "no protection"})
 
 
 def _with_guides(points: pl.DataFrame, layers: list[Spec], guides: dict[str, str]) -> Spec:
+    """Draw a labelled dashed line at each baseline risk. `guides` maps their columns to their labels."""
     under = []
     for at, (field, words) in enumerate({"no_tables": "no tables", **guides}.items()):
         one_row = {"aggregate": [{"op": "max", "field": field, "as": f"{field}_level"}]}

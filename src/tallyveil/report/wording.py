@@ -13,18 +13,18 @@ def percent(share: float) -> str:
 
 
 def out_of_100(chance: float) -> str:
-    """For a chance that is below 100, however slightly."""
+    """Word a chance out of 100 that is short of certain, so that it never rounds up to 100."""
     return "over 99" if chance > 99 else f"{chance:.0f}"
 
 
 def totals_in_words(totals: Sequence[Mapping[str, Any]]) -> str:
-    """Each with its unit, since budgets for different units are never added."""
+    """Word each total with its unit of privacy, since budgets for different units are never added."""
     parts = "; and ".join(f"{guarantee_in_words(total)} for {total['protects']}" for total in totals)
     return parts if len(totals) == 1 else f"{parts}. These units differ, so there is no guarantee for them together"
 
 
 def guarantee_in_words(guarantee: Mapping[str, Any]) -> str:
-    """Every epsilon names its neighbours, and one converted from rho always comes with its delta."""
+    """Word a guarantee. An epsilon always names its neighbours, and one converted from rho also gives its delta."""
     epsilon, neighbours = figure(guarantee["epsilon"]), f"{guarantee['neighbours']} neighbours"
     if guarantee["definition"] == "pure":
         return f"epsilon = {epsilon} (pure DP, {neighbours})"
