@@ -64,9 +64,9 @@ def test_only_the_chosen_columns_are_written_and_a_second_time_needs_a_flag(tmp_
     assert written.columns == ["id", "cheated"]
     written = written.sort("id")
     assert 20 < (written["cheated"] != ANSWERS["cheated"].str.to_lowercase()).sum() < 85
-    with pytest.raises(InputError, match="--again"):
+    with pytest.raises(InputError, match="again=True"):
         tallyveil.survey("randomize", ANSWERS, column="cheated", out=tmp_path / "b.csv")
-    with pytest.raises(InputError, match="--again"):
+    with pytest.raises(InputError, match="again=True"):
         tallyveil.survey("randomize", ANSWERS.reverse(), column="cheated", keep="id", out=tmp_path / "b.csv")
     assert not (tmp_path / "b.csv").exists()
     tallyveil.survey("randomize", ANSWERS, column="cheated", out=tmp_path / "b.csv", again=True)
@@ -78,7 +78,7 @@ def test_the_order_of_the_rows_says_nothing_of_the_answers(tmp_path):
     said = pl.read_csv(tmp_path / "a.csv")["ill"] == "yes"
     assert said.sum() == 500
     assert 215 < said[:500].sum() < 285
-    with pytest.raises(InputError, match="--again"):
+    with pytest.raises(InputError, match="again=True"):
         tallyveil.survey("randomize", ordered.sample(1000, shuffle=True, seed=0), column="ill", out=tmp_path / "b.csv")
 
 

@@ -15,8 +15,8 @@ def check(study: StudyArgument, link: LinkOption = None, as_json: JsonOption = F
     records = "none, as it has stored measurements" if result["people"] is None else f"{result['people']:,}"
     print(f"Records: {records}, over {result['cells']:,} combinations of values")
     print(f"Guarantee: {guarantee_in_words(result)}")
-    for kind in ("releases", "queries"):
-        if earlier := result[f"earlier_{kind}"]:
+    for kind, earlier in (("releases", result["earlier_releases"]), ("queries", result["earlier_queries"])):
+        if earlier:
             print(f"Earlier {kind} of this data set: {earlier}. A release needs --again.")
     for note in result["notes"]:
         print(f"Note: {with_flags(note)}")
