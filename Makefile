@@ -20,9 +20,11 @@ lint: .venv/ready-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Strict mode lets griffe's warnings about docstrings pass, so the last line looks for them.
 docs: .venv/ready-docs
 	$(BIN)/python tools/command_reference.py
-	$(BIN)/zensical build --clean --strict
+	$(BIN)/zensical build --clean --strict 2>.venv/docs.log || { cat .venv/docs.log; exit 1; }
+	! grep '^griffe:' .venv/docs.log
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

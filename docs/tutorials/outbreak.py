@@ -74,7 +74,7 @@ print(pl.concat(table.filter(ward="W17").with_columns(epsilon=float(epsilon)) fo
 # %%
 legend = {
     "scale": {"domain": ["Released count and 90% interval", "True count"], "range": ["#1f6fb2", "#c8501e"]},
-    "legend": {"title": None, "orient": "top-right", "labelLimit": 300},
+    "legend": {"title": None, "orient": "top-right", "labelLimit": 300, "symbolOpacity": 1, "offset": 30},
 }
 released, true = ({"datum": name, **legend} for name in legend["scale"]["domain"])
 
@@ -103,11 +103,11 @@ chart = {
     "encoding": {"x": {"field": "ward", "title": "Ward", "axis": {"values": wards[::4], "labelAngle": 0}}},
     "layer": [
         {
-            "mark": {"type": "rule", "strokeWidth": 9, "opacity": 0.25},
+            "mark": {"type": "rule", "strokeWidth": 9, "strokeOpacity": 0.25},
             "encoding": {"y": cases("low"), "y2": {"field": "high"}, "color": released},
         },
         {"mark": {"type": "circle", "size": 55, "opacity": 1}, "encoding": {"y": cases("count"), "color": released}},
-        {"mark": {"type": "tick", "thickness": 2, "opacity": 1}, "encoding": {"y": cases("truth"), "color": true}},
+        {"mark": {"type": "tick", "thickness": 2, "size": 12, "opacity": 1}, "encoding": {"y": cases("truth"), "color": true}},
     ],
 }
 Path("outbreak.svg").write_text(vl_convert.vegalite_to_svg(chart), encoding="utf-8")
