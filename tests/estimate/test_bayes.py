@@ -265,10 +265,8 @@ def test_a_setting_out_of_its_range_is_refused_by_name(setting):
 def test_under_geometric_noise_a_size_far_from_its_prior_is_reached():
     """The Laplace score is bounded, so steps that ignore how far a residual is would stop short."""
     rows, noisy = np.zeros((1, 1), np.int64), np.array([[150_000.0, 50_000.0]])
-    limits = Limits(rows, np.zeros((1, 2)), np.full((1, 2), np.inf))
     measured = Measured(rows, noisy, np.full((1, 2), 1 / 2000**2), 0)
-    family = Family(range(2), np.arange(1), np.array([200_000]), measured, limits, False)
     groups = Groups(rows, np.array([0, 1]), np.array([0]), np.ones((1, 1), bool), first_interaction=1)
     base, variances = np.full((1, 2), 100_000.0), np.array([[0.5, 1], [0.03, 0.7]])
-    fitted = fit_effects(base, family, groups, variances, 6.0, is_laplace=True, is_sample=False)
+    fitted = fit_effects(base, np.array([200_000]), measured, groups, variances, 6.0, is_laplace=True, is_sample=False)
     assert fitted.means == pytest.approx(noisy, abs=1000)

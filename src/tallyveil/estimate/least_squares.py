@@ -18,6 +18,7 @@ import numpy as np
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.estimate.family import Limits, Measured
 from tallyveil.jit import kernel
+from tallyveil.proportional_fitting import add_up_layers
 
 TOLERANCE = 0.005  # people
 MAX_SWEEPS = 3000
@@ -58,7 +59,7 @@ def _fit(
     size = np.maximum(noisy[total_row], 0.0) + 1.0 if total_row >= 0 else np.ones(noisy.shape[1])
     x = _proportional(parent, allowed, size)
     terms = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
-    rows, sums = terms.rows, _row_sums(terms.rows, x, len(terms.target))
+    rows, sums = terms.rows, add_up_layers(x, terms.rows, np.zeros(terms.target.shape))
     stiffness, slowness = _stiffness(rows, terms.weight, terms.low)
     steered = np.flatnonzero((stiffness != terms.weight).sum(axis=1))
     aim = np.where(terms.weight > 0, terms.target, sums)
@@ -175,16 +176,6 @@ def _stiffness(rows: Ints, weight: Floats, low: Floats) -> tuple[Floats, float]:
             if low[limited, child] > -np.inf:
                 stiffness[limited, child] = LIMIT_STIFFNESS * curvature / np.sqrt(members[limited])
     return stiffness, slowness
-
-
-@kernel
-def _row_sums(rows: Ints, x: Floats, count: int) -> Floats:
-    sums = np.zeros((count, x.shape[1]))
-    for cell in range(len(x)):
-        for row in rows[cell]:
-            for child in range(x.shape[1]):
-                sums[row, child] += x[cell, child]
-    return sums
 
 
 @kernel

@@ -14,6 +14,12 @@ WORTHWHILE = 0.01, 0.1  # the gain in precision that repays reading the children
 VALUES_AT_ONCE, NODES_AT_ONCE = 2**21, 2**13
 
 
+def pool(estimate: Floats, precision: Floats, other: Floats, other_precision: Floats) -> tuple[Floats, Floats]:
+    """Return the inverse-variance weighted mean of two independent estimates, and its precision (1 / variance)."""
+    together = precision + other_precision
+    return estimate + other_precision / np.maximum(together, 1e-300) * (other - estimate), together
+
+
 class Pooled:
     """Measurements in which some nodes draw on their children.
 
@@ -58,13 +64,14 @@ class Pooled:
         if not pools.any():
             return answers
         tables = self.queries.grouping_of(queries)
-        weights = self._from_children[:, nodes.start : nodes.stop] / np.maximum(self.precisions(nodes), 1e-300)
+        own, from_children = self._own(nodes), self._from_children[:, nodes.start : nodes.stop]
         # Neighbours that pool the same tables are read together.
-        edges = [0, *(1 + np.flatnonzero(np.diff(weights > 0, axis=1).any(axis=0))), len(nodes)]
+        edges = [0, *(1 + np.flatnonzero(np.diff(from_children > 0, axis=1).any(axis=0))), len(nodes)]
         for start, stop in pairwise(edges):
-            if pools[start] and len(rows := np.flatnonzero(weights[tables, start])):
-                run, sums = np.s_[rows, start:stop], self._children_sums(nodes[start:stop], queries[rows])
-                answers[run] += weights[tables[rows], start:stop] * (sums - answers[run])
+            if pools[start] and len(rows := np.flatnonzero(from_children[tables, start])):
+                run, of_table = np.s_[rows, start:stop], np.s_[tables[rows], start:stop]
+                sums = self._children_sums(nodes[start:stop], queries[rows])
+                answers[run] = pool(answers[run], own[of_table], sums, from_children[of_table])[0]
         return answers
 
     def _own(self, nodes: range) -> Floats:

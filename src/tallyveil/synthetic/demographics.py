@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.arrays import Floats
 from tallyveil.errors import InputError
 from tallyveil.files.reader import TableSource, read_table
+from tallyveil.proportional_fitting import fit_proportionally
 
 AGES = np.interp(np.arange(116), [0, 12, 27, 45, 58, 70, 80, 90, 100, 115], [36, 43, 46, 40, 44, 31, 15, 5, 0.3, 0.001])
 BAND_OF_AGE = np.searchsorted([18, 65, 85], np.arange(116), side="right")
@@ -71,24 +72,12 @@ def block_mixes(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.G
             rng.lognormal(rng.normal(0, by_tract, (tract[-1] + 1, len(by_tract)))[tract], by_block, shape)
         )
 
-    groups, is_tribal = clustered(*CLUSTERING[1:]), blocks["tribal_area"].is_not_null().to_numpy()
-    return Mix(
-        _raked(clustered(AGE_CLUSTERING, AGE_CLUSTERING), wanted.bands, county, people),
-        _raked(_with_tribal(groups, is_tribal), wanted.groups, county, people),
-    )
-
-
-def _with_tribal(groups: Floats, is_tribal: Bools) -> Floats:
-    groups[is_tribal, AIAN] *= 40
-    return groups
-
-
-def _raked(weights: Floats, wanted: Floats, county: Ints, people: Ints) -> Floats:
-    first = np.searchsorted(county, np.arange(len(wanted)))
-    for _ in range(8):
-        weights *= (wanted / (np.add.reduceat(weights * people[:, None], first) + 1e-9))[county]
-        weights /= weights.sum(axis=1, keepdims=True)
-    return weights
+    groups = clustered(*CLUSTERING[1:])
+    groups[blocks["tribal_area"].is_not_null().to_numpy(), AIAN] *= 40
+    mix = Mix(clustered(AGE_CLUSTERING, AGE_CLUSTERING) * people[:, None], groups * people[:, None])
+    for counts, in_counties in zip(mix, wanted, strict=True):
+        fit_proportionally(counts, [(county, in_counties)], people, passes=8)
+    return mix
 
 
 def combination_weights() -> Floats:

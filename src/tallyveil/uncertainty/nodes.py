@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, members_of
+from tallyveil.estimate.pooling import pool
 from tallyveil.study.groupings import SparseCounts
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
@@ -171,11 +172,9 @@ def _with_children(blocks: Iterator[ResidualBlock], children: ResidualBlock) -> 
             continue
         span = slice(block.nodes.start - children.nodes.start, block.nodes.stop - children.nodes.start)
         own, theirs = 1 / (block.variances + EXACT), 1 / (children.variances[span] + EXACT)
-        share = (theirs / (own + theirs + 1e-300))[:, None]
+        residuals, precision = pool(block.residuals, own[:, None], children.residuals[span], theirs[:, None])
         with np.errstate(divide="ignore"):
-            variances = 1 / (own + theirs)
-        yield ResidualBlock(
-            block.nodes, block.cells, block.residuals * (1 - share) + children.residuals[span] * share, variances
-        )
+            variances = 1 / precision[:, 0]
+        yield ResidualBlock(block.nodes, block.cells, residuals, variances)
     if not is_measured:
         yield children

@@ -1,7 +1,8 @@
-"""The best fit in fractions: as near a prior as the sums allow, and drawn toward any that were shown with noise.
+"""The expected value of each unknown: the fractional solution nearest to a prior that the published sums allow.
 
-It minimises KL(x, prior) + the sum of (sum - target)^2 / (2 variance), within the ranges, one sum at a time.
-With exact sums that is iterative proportional fitting.
+It minimises KL(x, prior) + the sum of (sum - target)^2 / (2 variance), with each sum inside its range, by coordinate
+ascent on the dual (Bregman, 1967). If every sum is known exactly, that is iterative proportional fitting. It cannot use
+`fit_proportionally`, since its sums are any sparse rows, and a range or a noisy target needs a multiplier.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ LARGEST_STEP = 3.0
 
 
 class Targets(NamedTuple):
-    """For each sum. One that has no target has a precision of 0."""
+    """The noisy value shown for each sum, and its precision. A sum with no target has a precision of 0."""
 
     values: Floats
     precisions: Floats
@@ -30,8 +31,8 @@ def expected(system: System, prior: Floats, targets: Targets, passes: int) -> Fl
 
 @kernel
 def fit(rows: Lists, low: Ints, high: Ints, targets: Targets, values: Floats, passes: int) -> None:
-    """`values` holds the prior, and is changed in place. `pull` is the log of all that a sum has scaled it by."""
-    pull = np.zeros(len(low))
+    """Change `values` in place from the prior to the fit. A sum's `multiplier` is the log of its scaling so far."""
+    multiplier = np.zeros(len(low))
     for _ in range(passes):
         for row in range(len(low)):
             total = 0.0
@@ -42,10 +43,10 @@ def fit(rows: Lists, low: Ints, high: Ints, targets: Targets, values: Floats, pa
             wanted = float(low[row])
             if low[row] < high[row]:
                 precision = targets.precisions[row]
-                step = (precision * (targets.values[row] - total) - pull[row]) / (1 + precision * total)
+                step = (precision * (targets.values[row] - total) - multiplier[row]) / (1 + precision * total)
                 step = min(step, LARGEST_STEP) if precision else step
                 wanted = min(max(total * np.exp(min(step, 200.0)), wanted), high[row])
-                pull[row] += np.log(max(wanted, 1e-100) / total)
+                multiplier[row] += np.log(max(wanted, 1e-100) / total)
             factor = wanted / total
             if factor != 1:
                 for at in range(rows.first[row], rows.first[row + 1]):

@@ -17,6 +17,7 @@ import numpy as np
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.estimate.family import Family, Measured
 from tallyveil.jit import kernel
+from tallyveil.proportional_fitting import add_up, add_up_layers, multiply, scale_to_totals
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
 SETTLED = 2.0  # standard deviations, by which a size may still move in the last round
@@ -58,15 +59,8 @@ class GroupSums(NamedTuple):
     information: Floats
 
 
-def fit_effects(
-    base: Floats, family: Family, groups: Groups, variances: Floats, tail: float, *, is_laplace: bool, is_sample: bool
-) -> Effects:
-    """`tail` is the priors' degrees of freedom. Only a family that `is_sample` has its variation measured."""
-    return _fit_effects(base, family.parent, family.measured, groups, variances, tail, is_laplace, is_sample)
-
-
 @kernel
-def _fit_effects(
+def fit_effects(
     base: Floats,
     parent: Ints,
     measured: Measured,
@@ -98,7 +92,7 @@ def _fit_effects(
         moved = _step(groups, layer, variances, tail, sums, effects, errors, factors, variation, is_sample)
         _rescale(means, groups.of_cell, layer, factors, sums.counts)
         if layer == 0:
-            _match_parent(means, parent)
+            scale_to_totals(means, parent)
             if len(parent) and turn >= FEWEST_ROUNDS * layers and moved < SETTLED:
                 break
     rows_of_table = np.diff(np.append(measured.row_of_cell[0], len(measured.noisy)))
@@ -262,31 +256,7 @@ def _rescale(means: Floats, group_of: Ints, layer: int, factors: Floats, before:
             means[cell, child] *= factors[group, child]
             after[size, child] += means[cell, child]
     if layer:
-        _multiply(means, sizes, before[: len(after)] / after)
-
-
-@kernel
-def _multiply(means: Floats, group_of: Ints, factors: Floats) -> None:
-    for cell, group in enumerate(group_of):
-        for child in range(means.shape[1]):
-            means[cell, child] *= factors[group, child]
-
-
-@kernel
-def _add_up(values: Floats, group_of: Ints, sums: Floats) -> None:
-    for cell, group in enumerate(group_of):
-        for child in range(values.shape[1]):
-            sums[group, child] += values[cell, child]
-
-
-@kernel
-def _match_parent(means: Floats, parent: Ints) -> None:
-    for cell in range(len(parent)):
-        total = 0.0
-        for child in range(means.shape[1]):
-            total += means[cell, child]
-        for child in range(means.shape[1]):
-            means[cell, child] *= parent[cell] / total
+        multiply(means, sizes, before[: len(after)] / after)
 
 
 @kernel
@@ -294,7 +264,7 @@ def _cell_variation(
     means: Floats, row_of: Ints, fits: RowFits, group_of: Ints, errors: Floats, own: Floats, variation: Floats
 ) -> None:
     """Add to `variation`, as [(seen, predicted), component], that of the cells in the rows of one table."""
-    counts = _group_counts(means, group_of, len(errors))
+    counts = add_up_layers(means, group_of, np.full(errors.shape, TINY))
     for cell, row in enumerate(row_of):
         everyone = means[cell].sum()
         for child in range(means.shape[1]):
@@ -313,19 +283,11 @@ def _cell_variation(
 
 
 @kernel
-def _group_counts(means: Floats, group_of: Ints, groups: int) -> Floats:
-    counts = np.full((groups, means.shape[1]), TINY)
-    for layer in range(group_of.shape[1]):
-        _add_up(means, group_of[:, layer], counts)
-    return counts
-
-
-@kernel
 def _dispersions(means: Floats, group_of: Ints, errors: Floats, own: Floats) -> Floats:
     """A cell's `own` variance, and each effect's error in so far as the cell is the whole of its group."""
     dispersions: Floats = 1 + own[1] + own[0] * means
     # An effect was fitted to the cell's own noise too, which the posterior will see again. So its error counts double.
-    per_person = 2 * errors / _group_counts(means, group_of, len(errors))
+    per_person = 2 * errors / add_up_layers(means, group_of, np.full(errors.shape, TINY))
     for cell in range(len(means)):
         for group in group_of[cell, 1:]:
             for child in range(means.shape[1]):
@@ -356,10 +318,10 @@ def _draw_effects(means: Floats, parent: Ints, groups: Groups, errors: Floats, u
                 variance = unresolved[layer] * errors[group, child] ** 2 / (1 + errors[group, child])
                 if variance > NEGLIGIBLE**2:
                     factors[group, child] = np.random.gamma(1 / variance, variance) + 1e-3
-        _multiply(drawn, groups.of_cell[:, layer], factors)
+        multiply(drawn, groups.of_cell[:, layer], factors)
     before, after = np.zeros((groups.starts[1], means.shape[1])), np.full((groups.starts[1], means.shape[1]), TINY)
-    _add_up(means, groups.of_cell[:, 0], before)
-    _add_up(drawn, groups.of_cell[:, 0], after)
-    _multiply(drawn, groups.of_cell[:, 0], before / after)
-    _match_parent(drawn, parent)
+    add_up(means, groups.of_cell[:, 0], before)
+    add_up(drawn, groups.of_cell[:, 0], after)
+    multiply(drawn, groups.of_cell[:, 0], before / after)
+    scale_to_totals(drawn, parent)
     return drawn

@@ -15,7 +15,7 @@ import numpy as np
 from tallyveil.arrays import Bools, Floats, Ints, members_of
 from tallyveil.estimate.bayes.outliers import ExcessPrior, excesses, fit_model
 from tallyveil.estimate.family import Family
-from tallyveil.estimate.pooling import Pooled
+from tallyveil.estimate.pooling import Pooled, pool
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, yields
 
@@ -45,13 +45,12 @@ def small_tables(study: PublicStudy, pooled: Pooled, nodes: range, room: int, th
     wanted = {table.variables: table for table in [*(Table("", ()) for _ in read), *margins, *read]}
     result: list[SmallTable] = []
     for table in wanted.values():
-        weighted, precision = np.zeros((table.size, len(nodes))), np.zeros(len(nodes))
+        answer, precision = np.zeros((table.size, len(nodes))), np.zeros(len(nodes))
         for source, (noisy, own) in read.items():
             if yields(source, table):
                 sums = members_of(_cells_of(study, source, table), table.size)
-                weight = own / sums.sum(axis=1).max()
-                weighted, precision = weighted + weight * np.asarray(sums @ noisy), precision + weight
-        noisy = np.ascontiguousarray((weighted / (precision + TINY)).T)
+                answer, precision = pool(answer, precision, np.asarray(sums @ noisy), own / sums.sum(axis=1).max())
+        noisy = np.ascontiguousarray(answer.T)
         # A cell is no more than a margin that it lies in, which may be far better measured.
         for margin, theirs, their_precision in result:
             if yields(table, margin):

@@ -24,6 +24,7 @@ from tallyveil.estimate.estimator import Estimator, Fit, Splitter
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.jit import kernel
+from tallyveil.proportional_fitting import add_up_layers
 from tallyveil.study.public import PublicStudy
 
 ABSURD = 30.0  # standard deviations from a measurement
@@ -45,11 +46,7 @@ def _worst_residual(x: Floats, rows: Ints, noisy: Floats, precision: Floats) -> 
     """In standard deviations. It is infinite if a count is not a number, or is too large to be rounded."""
     if not (x < 2.0**44).all():
         return np.inf
-    residuals, worst = noisy.copy(), 0.0
-    for cell in range(len(x)):
-        for row in rows[cell]:
-            for child in range(x.shape[1]):
-                residuals[row, child] -= x[cell, child]
+    residuals, worst = add_up_layers(x, rows, -noisy), 0.0
     for row in range(len(noisy)):
         for child in range(x.shape[1]):
             worst = max(worst, precision[row, child] * residuals[row, child] ** 2)
@@ -217,7 +214,7 @@ class _BayesSplitter(Splitter):
     def _effects(self, ordinary: _Ordinary, variances: Floats, *, is_sample: bool = False) -> Effects:
         family, base, groups, _ = ordinary
         tail = float(self._settings.degrees_of_freedom)
-        return fit_effects(base, family, groups, variances, tail, is_laplace=self._is_laplace, is_sample=is_sample)
+        return fit_effects(base, family.parent, family.measured, groups, variances, tail, self._is_laplace, is_sample)
 
     def _fall_back(self, x: Floats, family: Family) -> Floats:
         """Expectation propagation can diverge where noise is nearly nothing, or absurd. Least squares cannot."""

@@ -13,6 +13,7 @@ from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.estimate.bayes.reconcile import reconciled
 from tallyveil.estimate.family import Family, Limits, Measured
 from tallyveil.jit import kernel
+from tallyveil.proportional_fitting import add_up
 
 MOST_ROUNDS, PASSES, LAST_PASSES, LIMIT_PASSES = 12, 4, 40, 100
 SETTLED = 5.0  # people, by which a round may still have to correct a sum
@@ -121,10 +122,10 @@ def _weighted(sums: Sums, variances: Floats, own_precision: Floats, most_weight:
     is_telling, noise = np.zeros(len(sums.rows), np.bool_), sums.noise
     for layer, rows in enumerate(sums.rows):
         span = slice(sums.spans[layer, 0], sums.spans[layer, 1])
-        _add_up(rows, variances, room)
+        add_up(variances, rows, room)
         is_telling[layer] = (room[span] >= NEGLIGIBLE * noise[span]).any()
         room[span] = 0
-        _add_up(rows, left, room)
+        add_up(left, rows, room)
     for row in range(len(noise)):
         for child in range(noise.shape[1]):
             noise[row, child] /= min(max(room[row, child] / (noise[row, child] + TINY), 1.0), most_weight)
@@ -251,21 +252,13 @@ def _balance(parent: Ints, cells: Cells, sums: Sums, passes: int, last: bool, st
     for _ in range(passes):
         for layer in range(len(sums.rows) if stale else 0):
             sums.variance[sums.spans[layer, 0] : sums.spans[layer, 1]] = 0
-            _add_up(sums.rows[layer], cells.variance, sums.variance)
+            add_up(cells.variance, sums.rows[layer], sums.variance)
         people, moved = _balance_rows(cells, sums, step)
         largest, shared = max(largest, people), _balance_columns(parent, cells)
         stale = last and _empty_negatives(cells.mean, cells.variance)
         if moved < CONVERGED and not (strict and (stale or shared > TOLERANCE)):
             break
     return largest
-
-
-@kernel
-def _add_up(rows: Ints, values: Floats, sums: Floats) -> None:
-    for cell, row in enumerate(rows):
-        if row >= 0:
-            for child in range(values.shape[1]):
-                sums[row, child] += values[cell, child]
 
 
 @kernel
@@ -279,7 +272,7 @@ def _balance_rows(cells: Cells, sums: Sums, step: Floats) -> tuple[float, float]
     squared = 0.0
     for layer, rows in enumerate(layers):
         step[spans[layer, 0] : spans[layer, 1]] = 0
-        _add_up(rows, mean, step)
+        add_up(mean, rows, step)
         for row in range(spans[layer, 0], spans[layer, 1]):
             for child in range(mean.shape[1]):
                 alone = step[row, child] - row_variance[row, child] * multiplier[row, child]

@@ -8,7 +8,8 @@ from tallyveil.arrays import Floats, Ints
 from tallyveil.estimate import least_squares
 from tallyveil.estimate.bayes.effects import Groups
 from tallyveil.estimate.family import Family
-from tallyveil.jit import kernel
+from tallyveil.estimate.pooling import pool
+from tallyveil.proportional_fitting import fit_proportionally
 from tallyveil.study.groupings import Queries
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Schema, Table, refines
@@ -61,7 +62,7 @@ class Prior:
         layer = np.searchsorted(limits.row_of_cell[0], len(limits.lower)) - 1
         rows = limits.row_of_cell[:, layer]
         if rows.max() - rows[0] >= self._classes and (limits.lower[rows[0] :] == limits.upper[rows[0] :]).all():
-            _scale_to(base, rows, limits.lower, family.parent)
+            fit_proportionally(base, [(rows, limits.lower)], family.parent, SCALINGS)
         return np.asarray(base)
 
 
@@ -77,39 +78,20 @@ def _from_margins(family: Family, groups: Groups) -> Floats:
     """The root has no parent to resemble, so it starts from proportional fitting to its measured margins."""
     (rows, noisy, precision, _), limits = family.measured, family.limits
     rows, first_rows = np.ascontiguousarray((rows - rows[0]).T), rows[0]
-    margins = []
-    for group, informs in zip(
-        np.ascontiguousarray((groups.of_cell - groups.of_cell[0]).T), groups.informs, strict=True
-    ):
-        total, weight = np.zeros((2, group.max() + 1))
+    layers, margins = np.ascontiguousarray((groups.of_cell - groups.of_cell[0]).T), []
+    for group, informs in zip(layers, groups.informs, strict=True):
+        margin, weight = np.zeros((2, group.max() + 1))
         for table in np.flatnonzero(informs & (precision[first_rows, 0] > 0)):
             above = np.zeros(rows[table].max() + 1, np.int64)
             above[rows[table]] = group
             if np.array_equal(above[rows[table]], group):
-                own = precision[first_rows[table], 0] / np.bincount(above)
-                total += own * np.bincount(above, noisy[first_rows[table] :][: len(above), 0])
-                weight += own
+                sums = np.bincount(above, noisy[first_rows[table] :][: len(above), 0])
+                margin, weight = pool(margin, weight, sums, precision[first_rows[table], 0] / np.bincount(above))
         if weight.all():
-            margins.append((group, np.maximum(total / weight, FLOOR / np.sqrt(weight))))
-    base = np.ones(len(family.cells))
-    for group, margin in margins * SCALINGS:
-        base *= (margin / np.bincount(group, base))[group]
+            margins.append((group, np.maximum(margin, FLOOR / np.sqrt(weight))[:, None]))
+    base = np.ones((len(family.cells), 1))
+    fit_proportionally(base, margins, family.parent, SCALINGS)
     first = limits.row_of_cell[:, min(1, limits.row_of_cell.shape[1] - 1)]
     known = slice(first[0], first.max() + 1) if first[0] < len(limits.lower) else slice(1)
     people = np.clip(base.sum(), limits.lower[known].sum(), limits.upper[known].sum())
-    return np.asarray(base[:, None] * (people / base.sum()))
-
-
-@kernel
-def _scale_to(base: Floats, rows: Ints, wanted: Floats, parent: Ints) -> None:
-    """Scale in turn to the rows' sums and to the parent."""
-    for _ in range(SCALINGS):
-        sums = np.full(wanted.shape, 1e-300)
-        for cell, row in enumerate(rows):
-            for child in range(base.shape[1]):
-                sums[row, child] += base[cell, child]
-        for cell, row in enumerate(rows):
-            for child in range(base.shape[1]):
-                base[cell, child] *= wanted[row, child] / sums[row, child]
-        for cell in range(len(parent)):
-            base[cell] *= parent[cell] / base[cell].sum()
+    return np.asarray(base * (people / base.sum()))
