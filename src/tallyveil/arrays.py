@@ -1,4 +1,4 @@
-"""Names for the array types that pass between packages."""
+"""Array types that pass between packages, and helpers for sparse histograms."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,14 @@ type Histograms = csr_array[np.int64, tuple[int, int]]
 
 
 def histograms(areas: Ints, cells: Ints, counts: Ints, shape: tuple[int, int]) -> Histograms:
-    """Add up (area, cell, count) triples."""
+    """Build histograms from (area, cell, count) triples, adding up any repeats."""
     result = coo_array((counts, (areas, cells)), shape=shape).tocsr()
     result.eliminate_zeros()
     return result
 
 
 def entries_of(*matrices: Histograms) -> tuple[Ints, Ints, Ints]:
-    """The (area, cell, count) triples of each in turn."""
+    """Return the (area, cell, count) triples of the matrices, one matrix after another."""
     parts = [matrix.sorted_indices().tocoo() for matrix in matrices]
     areas, cells, counts = (
         np.concatenate([np.zeros(0, np.int64), *(getattr(part, name) for part in parts)])
@@ -38,16 +38,17 @@ def row_sums(counts: Histograms) -> Ints:
 
 
 def members_of(area_of: Ints, areas: int) -> Histograms:
-    """A row for each area, with a 1 for each of its leaves. A leaf in area -1 is in none."""
+    """Return a matrix of [area, leaf] with a 1 for each leaf in its area. A leaf in area -1 is in none."""
     leaves = np.flatnonzero(area_of >= 0)
     return histograms(area_of[leaves], leaves, np.ones_like(leaves), (areas, len(area_of)))
 
 
 def membership(group_of: Ints, groups: int) -> Histograms:
-    """A row for each item, with a 1 in the column of its group."""
+    """Return a matrix of [item, group] with a 1 for each item in its group."""
     items = len(group_of)
     return csr_array((np.ones(items, np.int64), group_of, np.arange(items + 1)), shape=(items, groups))
 
 
 def ratio(above: Ints | Floats, below: Ints | Floats) -> Floats:
+    """Divide, giving NaN wherever the denominator is not positive."""
     return np.asarray(np.where(below > 0, above / np.where(below > 0, below, 1), np.nan))

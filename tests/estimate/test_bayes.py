@@ -83,7 +83,7 @@ def town(counts, homes):
     }
 
 
-def gaps(counts, homes, estimator, folder):
+def errors(counts, homes, estimator, folder):
     study, frames = town(counts, homes)
     runs = (
         tallyveil.release(study, folder / f"{estimator}{n}", estimator=estimator, seed=n, **frames) for n in range(4)
@@ -102,7 +102,7 @@ def ordinary():
 
 
 def test_bayes_has_less_error_and_less_bias_than_topdown(ordinary, tmp_path):
-    bayes, topdown = (gaps(*ordinary, name, tmp_path) for name in ("bayes", "topdown"))
+    bayes, topdown = (errors(*ordinary, name, tmp_path) for name in ("bayes", "topdown"))
     small = ordinary[0].sum(axis=1) < 10
     assert np.abs(bayes).mean() < np.abs(topdown).mean()
     assert np.abs(bayes.sum(axis=2)).mean() < np.abs(topdown.sum(axis=2)).mean()
@@ -112,12 +112,12 @@ def test_bayes_has_less_error_and_less_bias_than_topdown(ordinary, tmp_path):
 def test_a_prison_that_no_public_column_shows_is_found(ordinary, tmp_path):
     counts, homes = ordinary
     counts[7, 11], homes[7] = 900, 1
-    assert np.abs(gaps(counts, homes, "bayes", tmp_path)[:, 7, 11]).mean() < 12
+    assert np.abs(errors(counts, homes, "bayes", tmp_path)[:, 7, 11]).mean() < 12
 
 
 def test_a_wholly_segregated_town_stays_segregated(tmp_path):
     counts = 40 * np.eye(4, dtype=int)[np.arange(300) % 4]
-    bayes, topdown = (gaps(counts, np.full(300, 16), name, tmp_path) for name in ("bayes", "topdown"))
+    bayes, topdown = (errors(counts, np.full(300, 16), name, tmp_path) for name in ("bayes", "topdown"))
     assert bayes[:, counts == 0].mean() < topdown[:, counts == 0].mean()
 
 

@@ -100,7 +100,7 @@ def test_the_total_is_estimated_under_add_remove(example):
     assert len(totals) > 3
 
 
-def test_a_parent_leaves_room_for_its_childrens_exact_totals(tmp_path):
+def test_a_parent_leaves_room_for_its_childrens_invariant_totals(tmp_path):
     """Summed limits would let the top put all 100 people in prison, though the prison's block holds 2."""
     study = {
         "areas": {"levels": ["town", "block"]},

@@ -136,7 +136,7 @@ def test_limits_that_nothing_meets_are_never_passed_off_as_met():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_dealing_keeps_every_limit_however_bad_the_estimate(seed):
+def test_apportionment_keeps_every_limit_however_bad_the_estimate(seed):
     parent, _, limits, truth = random_family(seed, root=seed % 3 == 0)
     x = np.random.default_rng(seed).gamma(0.3, 10.0 ** (seed % 7), truth.shape)
     assert_feasible(dealt(x, parent, limits), parent, limits)
@@ -154,7 +154,7 @@ def test_a_thin_root_keeps_the_margin_of_its_last_variable():
 
 
 @pytest.mark.parametrize("children", [1, 12])
-def test_dealing_thin_means_keeps_the_nested_sums_close(children):
+def test_apportionment_thin_means_keeps_the_nested_sums_close(children):
     rng, cells = np.random.default_rng(0), np.arange(1200)
     rows = Queries([cells // size for size in (1200, 120, 12, 2)], [1, 10, 100, 600]).rows(cells).of_cell
     parent = 1 + rng.poisson(0.5, len(cells))

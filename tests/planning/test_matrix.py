@@ -7,7 +7,7 @@ import pytest
 
 import tallyveil
 from tallyveil import InputError
-from tallyveil.planning.matrix.optimiser import _marginals, _products
+from tallyveil.planning.matrix.optimiser import _marginals, _product
 from tallyveil.planning.matrix.strategies import identity, tree
 from tallyveil.planning.matrix.workload import parse_workload
 from tallyveil.privacy.accounting import Budget
@@ -60,7 +60,7 @@ def small(request, example):
     strategy = {
         "identity": lambda: identity(workload.shape),
         "tree": lambda: tree(workload.shape),
-        "product": lambda: next(_products(workload, 2)),
+        "product": lambda: _product(workload, 2),
         "marginals": lambda: _marginals(workload, 2),
     }[request.param]()
     ranges = [[first <= age <= last for age in range(4)] for first in range(4) for last in range(first, 4)]

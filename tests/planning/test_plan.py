@@ -165,7 +165,7 @@ def test_a_large_size_does_not_swell_the_invented_population(size, people):
     assert invented(load_study(settings, areas)).sum() == pytest.approx(people, rel=0.02)
 
 
-def test_a_study_in_which_everything_is_exact_can_be_planned(tmp_path):
+def test_a_study_in_which_everything_is_invariant_can_be_planned(tmp_path):
     study = {
         "areas": {"levels": ["ward"]},
         "attributes": {"sex": ["f", "m"]},

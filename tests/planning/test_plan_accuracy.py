@@ -150,7 +150,7 @@ def test_joins_of_published_tables_are_candidates():
     assert names == ["total", "adult*sex", "age", "disease", "age*sex", "disease*age", "disease*adult*sex", "detailed"]
 
 
-def test_the_statement_says_what_is_exact_measured_and_unmeasured(tmp_path):
+def test_the_statement_says_what_is_invariant_measured_and_unmeasured(tmp_path):
     measure = {"county": {"share": 1, "tables": {"detailed": 1}}, "ward": {"share": 1, "tables": {"disease": 1}}}
     settings, areas = register({}, wards=8, measure=measure)
     records = pl.DataFrame({"ward": [1], "disease": "a", "age": "old", "sex": "f"})

@@ -10,7 +10,7 @@ import tallyveil
 from tallyveil import InputError
 from tallyveil.uncertainty import residuals
 from tallyveil.uncertainty.intervals import Estimates, count_interval, ratio_interval
-from tallyveil.uncertainty.kriging import CLUMPING, VARIATION, krige
+from tallyveil.uncertainty.kriging import OVERDISPERSION, RELATIVE_VARIANCE, krige
 
 DISEASES = ["flu", "measles", "mumps"]
 AREAS = pl.DataFrame(
@@ -130,7 +130,7 @@ def test_unbiased_estimates_are_those_of_generalised_least_squares(tmp_path, tab
 def test_kriging_is_the_best_linear_predictor_that_is_unbiased_for_every_scale():
     shares, noisy, noise, size = np.array([0.6, 0.3, 0.08, 0.02]), np.array([20.0, 11, -1, 3]), 9.0, 40
     expected = size * shares
-    spread = expected * (CLUMPING + VARIATION * expected)
+    spread = expected * (OVERDISPERSION + RELATIVE_VARIANCE * expected)
     system = np.block([[np.diag(spread + noise), expected[:, None]], [expected, 0]])
     weights = np.linalg.solve(system, [*spread, size])[:4]
     from_noise = noise * weights @ weights

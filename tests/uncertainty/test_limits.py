@@ -15,7 +15,7 @@ EXACT = '[[exact]]\nlevel = "{}"\ntable = "{}"\n'
 
 
 @pytest.mark.parametrize("estimator", ["bayes", "least-squares", "topdown"])
-def test_what_is_exact_or_impossible_has_no_interval(example, estimator):
+def test_an_invariant_or_a_structural_zero_has_no_interval(example, estimator):
     example.append("study.toml", EXACT.format("town", "total"))
     result = tallyveil.release(example, example.out, estimator=estimator)
     towns = tallyveil.tabulate(result, area="town", interval=0.9)

@@ -1,1 +1,1 @@
-"""From noisy measurements to whole numbers. Nothing here can reach the records."""
+"""Post-processing: from noisy measurements to consistent integer counts. Nothing here can reach the records."""

@@ -1,4 +1,4 @@
-"""What an estimator chooses. The sweep does the rest."""
+"""The interface between an estimator, which fits and rounds one family, and the sweep, which does the rest."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,7 @@ class Estimator(ABC):
 
     @property
     def changed_settings(self) -> dict[str, object]:
-        """Those that are not at their defaults, as plain numbers and lists."""
+        """The settings that differ from their defaults, as plain numbers and lists."""
         values = {field.name: (np.asarray(getattr(self, field.name)), field.default) for field in fields(self)}
         return {name: value.tolist() for name, (value, default) in values.items() if (value != default).any()}
 
@@ -40,10 +40,10 @@ class Estimator(ABC):
 
 
 class Splitter(ABC):
-    """Shares each parent among its children, for one run."""
+    """An estimator's state for one run. It shares each parent's counts among its children."""
 
     totals_first = True
-    keeps_sums = True  # in rounding
+    keeps_sums = True  # whether rounding keeps the nested sums near their estimates, and not only the cells
     is_dense = False  # whether most cells get a fraction of a person, which makes a flow slow
 
     def __init__(self, study: PublicStudy) -> None:
@@ -53,7 +53,7 @@ class Splitter(ABC):
 
     @abstractmethod
     def for_level(self, depth: int, families: Iterator[Family]) -> Fit:
-        """How to fit this level's families, given them in an order in which any first few are a fair sample."""
+        """Return the function that fits this level's families. Any first few of `families` are a fair sample."""
 
     def round(self, x: Floats, family: Family) -> Ints:
         is_large = self.keeps_sums and x.size > LARGE_FAMILY and len(x) > MANY_CELLS
@@ -66,7 +66,7 @@ class Splitter(ABC):
 
 
 def published_first(study: PublicStudy) -> list[Variable]:
-    """The variables of the published tables, smallest table first, so that rounding keeps the sums people read."""
+    """Order the variables by the published tables, smallest first, so that rounding keeps the sums people read."""
     tables = sorted(map(study.schema.table, study.settings.publish.tables), key=lambda table: table.size)
     variables = (sorted(table.variables, key=lambda v: len(v.labels)) for table in (*tables, study.schema.detailed))
     return list(dict.fromkeys(chain.from_iterable(variables)))

@@ -1,4 +1,4 @@
-"""One parent and its children, as small dense arrays. The root is a family with no parent."""
+"""A family is one parent and its children, held as small dense arrays. The root is a family with no parent."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from tallyveil.arrays import Floats, Ints
 
 
 class Measured(NamedTuple):
-    """The children's noisy answers, for the table cells that the parent's people fall in."""
+    """The children's noisy measurements. A *row* is a cell of a measured table in which the parent has people."""
 
     row_of_cell: Ints  # [cell, table]
     noisy: Floats  # [row, child]
@@ -27,8 +27,8 @@ class Limits(NamedTuple):
 
 class Family(NamedTuple):
     children: range
-    cells: Ints
-    parent: Ints  # [cell]: its non-zero counts. Empty for the root
+    cells: Ints  # the schema's cells in which the parent has people
+    parent: Ints  # [cell]: the parent's counts, or an empty array for the root
     measured: Measured
     limits: Limits
-    totals_first: bool
+    totals_first: bool  # whether the children's totals are fitted and rounded before their other sums

@@ -1,14 +1,14 @@
-"""Non-negative least squares for one family.
+"""Non-negative least squares for one family, by block coordinate descent.
 
     minimise    sum over rows and children of  precision * (row sum - noisy)^2
     subject to  x >= 0,   each cell's children sum to the parent,   lower <= row sum <= upper
 
-Each step re-shares one cell among all the children, exactly. With the cells in a fresh random
-order each sweep, the number of sweeps follows the ratio of the tables' precisions, not their size.
+Each step minimises over one cell in all the children at once. The cells are shuffled for each sweep, so the number of
+sweeps depends on the ratio of the tables' precisions and not on their size.
 
-Limits, and tables measured far better than the cells, would make that ratio large. Such a row is
-*steered* (the alternating direction method of multipliers): it pulls with a moderate `stiffness`
-toward an `aim`, which moves after each sweep until the pull is that of the real term.
+Limits, and tables measured far better than the cells, would make that ratio large. Those rows, `admm`, use the
+alternating direction method of multipliers (Boyd and others, doi:10.1561/2200000016). The row's term is replaced by rho
+* (row sum - centre)^2 with a moderate penalty `rho`, and the centre moves until the two have the same gradient.
 """
 
 from typing import NamedTuple
@@ -22,14 +22,15 @@ from tallyveil.proportional_fitting import add_up_layers
 
 TOLERANCE = 0.005  # people
 MAX_SWEEPS = 3000
-IMBALANCE, SHRINKING = 3.0, 0.6  # a gap lags if it is this many times the largest move, and this much of what it was
+# A row's residual lags if it is over IMBALANCE times the largest move, and over SHRINKING times its earlier value.
+IMBALANCE, SHRINKING = 3.0, 0.6
 MAX_BOOST = 1e12
-REST = 16  # sweeps
-LIMIT_STIFFNESS = 1.5  # times the curvature of the measured terms
+PERIOD = 16  # sweeps between adjustments of the penalties, and between visits to every cell
+LIMIT_PENALTY = 1.5  # times the curvature of the measured terms
 
 
 class Terms(NamedTuple):
-    """The measured rows and then the limited ones, each array but the first as [row, child]."""
+    """The objective's terms: the measured rows and then the limited ones. All but `rows` are [row, child]."""
 
     rows: Ints  # [cell, layer]
     target: Floats
@@ -39,56 +40,48 @@ class Terms(NamedTuple):
 
 
 def fit(parent: Ints, measured: Measured, limits: Limits, tolerance: float = TOLERANCE) -> Floats:
-    """The children's histograms as [cell, child]."""
-    return _fit(parent, *measured, *limits, tolerance)
+    """Return the children's histograms as [cell, child]."""
+    return _fit(parent, measured, limits, tolerance)
 
 
 @kernel
-def _fit(
-    parent: Ints,
-    measured_rows: Ints,
-    noisy: Floats,
-    precision: Floats,
-    total_row: int,
-    limit_rows: Ints,
-    lower: Floats,
-    upper: Floats,
-    tolerance: float,
-) -> Floats:
-    allowed = allowed_cells(limit_rows, upper)
+def _fit(parent: Ints, measured: Measured, limits: Limits, tolerance: float) -> Floats:
+    noisy, total_row = measured.noisy, measured.total_row
+    allowed = allowed_cells(limits)
     size = np.maximum(noisy[total_row], 0.0) + 1.0 if total_row >= 0 else np.ones(noisy.shape[1])
     x = _proportional(parent, allowed, size)
-    terms = _terms(measured_rows, noisy, precision, limit_rows, lower, upper)
+    terms = _terms(measured, limits)
     rows, sums = terms.rows, add_up_layers(x, terms.rows, np.zeros(terms.target.shape))
-    stiffness, slowness = _stiffness(rows, terms.weight, terms.low)
-    steered = np.flatnonzero((stiffness != terms.weight).sum(axis=1))
-    aim = np.where(terms.weight > 0, terms.target, sums)
-    pull = stiffness * (sums - aim)
-    give, price = _give(rows, stiffness, allowed), np.zeros(len(x))
-    order, busy, most_boost = np.arange(len(x)), len(x), 1.0
-    gaps, boost = np.zeros((2, *aim.shape)), np.ones(aim.shape)  # the last gaps, and those at the last rebalancing
+    rho, slowness = _penalties(rows, terms.weight, terms.low)
+    admm = np.flatnonzero((rho != terms.weight).sum(axis=1))
+    centre = np.where(terms.weight > 0, terms.target, sums)
+    gradient = rho * (sums - centre)
+    variance, multiplier = _variances(rows, rho, allowed), np.zeros(len(x))
+    order, active, most_boost = np.arange(len(x)), len(x), 1.0
+    residuals, boost = np.zeros((2, *centre.shape)), np.ones(centre.shape)  # now, and when last rebalanced
     for sweep in range(MAX_SWEEPS):
-        whole, before = busy == len(x), pull[steered]
-        _shuffle(order[:busy], sweep)
-        moved, busy = _sweep(order[:busy], parent, rows, stiffness, give, x, pull, price)
-        # A row whose cells are all resting cannot respond, so steering it would overshoot.
-        awake = steered if whole else steered[(pull[steered] != before).sum(axis=1) > 0]
-        gap = _steer(awake, terms, stiffness, aim, pull, gaps[0])
-        settled = max(moved * slowness * most_boost, gap) < tolerance
-        if settled and whole:
+        is_full, before = active == len(x), gradient[admm]
+        _shuffle(order[:active], sweep)
+        moved, active = _sweep(order[:active], parent, rows, rho, variance, x, gradient, multiplier)
+        # A row whose cells were all skipped cannot respond, so moving its centre would overshoot.
+        changed = admm if is_full else admm[(gradient[admm] != before).sum(axis=1) > 0]
+        residual = _update_centres(changed, terms, rho, centre, gradient, residuals[0])
+        settled = max(moved * slowness * most_boost, residual) < tolerance
+        if settled and is_full:
             break
         lagging = max(IMBALANCE * moved, tolerance)
-        if sweep and sweep % REST == 0 and _rebalance(steered, terms, lagging, gaps, boost, stiffness, aim, pull):
-            give, most_boost = _give(rows, stiffness, allowed), boost.max()
-        # Most cells of a large schema stay empty, so those that did not move sit out the next few sweeps.
-        if settled or 4 * busy > len(x) or sweep % REST == REST - 1:
-            busy = len(x)
+        if sweep and sweep % PERIOD == 0 and _rebalance(admm, lagging, residuals, boost, rho, centre, gradient):
+            variance, most_boost = _variances(rows, rho, allowed), boost.max()
+        # Most cells of a large schema stay empty, so those that did not move are skipped for a few sweeps.
+        if settled or 4 * active > len(x) or sweep % PERIOD == PERIOD - 1:
+            active = len(x)
     return x
 
 
 @kernel
-def allowed_cells(limit_rows: Ints, upper: Floats) -> Bools:
-    """Which cells each child may have anyone in."""
+def allowed_cells(limits: Limits) -> Bools:
+    """Return whether each [cell, child] may be positive, which it may unless an upper limit of 0 covers it."""
+    limit_rows, _, upper = limits
     allowed = np.ones((len(limit_rows), upper.shape[1]), np.bool_)
     for cell in range(len(limit_rows)):
         for row in limit_rows[cell]:
@@ -100,22 +93,21 @@ def allowed_cells(limit_rows: Ints, upper: Floats) -> Bools:
 
 @kernel
 def _proportional(parent: Ints, allowed: Bools, size: Floats) -> Floats:
-    """The starting point, which also settles whatever the measurements leave open."""
+    """Share the parent out by size. This starting point also decides whatever the measurements leave open."""
     x = np.zeros(allowed.shape)
     for cell in range(len(parent)):
-        room = 0.0
+        total_size = 0.0
         for child in range(len(size)):
-            room += size[child] * allowed[cell, child]
+            total_size += size[child] * allowed[cell, child]
         for child in range(len(size)):
-            x[cell, child] = parent[cell] * size[child] * allowed[cell, child] / room
+            x[cell, child] = parent[cell] * size[child] * allowed[cell, child] / total_size
     return x
 
 
 @kernel
-def _terms(
-    measured_rows: Ints, noisy: Floats, precision: Floats, limit_rows: Ints, lower: Floats, upper: Floats
-) -> Terms:
-    """Layers that neither measure nor limit anything are left out."""
+def _terms(measured: Measured, limits: Limits) -> Terms:
+    """Stack the measured and the limited rows, leaving out layers that neither measure nor limit anything."""
+    (measured_rows, noisy, precision, _), (limit_rows, lower, upper) = measured, limits
     first, children = noisy.shape
     shape = (first + len(lower), children)
     target, weight, low, high = (np.zeros(shape), np.zeros(shape), np.full(shape, -np.inf), np.full(shape, np.inf))
@@ -142,10 +134,10 @@ def _terms(
 
 
 @kernel
-def _stiffness(rows: Ints, weight: Floats, low: Floats) -> tuple[Floats, float]:
-    """Each row's stiffness, and by what factor a sweep's moves understate the distance left to go.
+def _penalties(rows: Ints, weight: Floats, low: Floats) -> tuple[Floats, float]:
+    """Return each row's penalty, and the factor by which a sweep's moves understate the distance left to go.
 
-    A row that is not steered keeps its own weight. The choice affects only the speed of convergence.
+    A row that needs no ADMM keeps its own weight. The choice affects only the speed of convergence.
     """
     members = np.zeros(len(weight))
     for row in rows.ravel():
@@ -154,9 +146,9 @@ def _stiffness(rows: Ints, weight: Floats, low: Floats) -> tuple[Floats, float]:
     for cell in range(len(rows)):
         for layer in range(rows.shape[1]):
             groups[layer] += 1 / members[rows[cell, layer]]
-    stiffness, slowness = weight.copy(), 1.0
+    rho, slowness = weight.copy(), 1.0
     for child in range(weight.shape[1]):
-        # A table's rows share one weight. `fine` is the weight on single cells, or on the nearest thing to them.
+        # A table's rows share one weight. `fine` is the weight on single cells, or on the finest table's rows.
         fine, most_groups = 0.0, 1.0
         for layer, row in enumerate(rows[0]):
             fine += weight[row, child] * groups[layer]
@@ -164,34 +156,34 @@ def _stiffness(rows: Ints, weight: Floats, low: Floats) -> tuple[Floats, float]:
         fine /= most_groups
         for strong in range(len(weight)):
             if weight[strong, child] > 2 * fine:
-                stiffness[strong, child] = np.sqrt(weight[strong, child] * fine)
+                rho[strong, child] = np.sqrt(weight[strong, child] * fine)
         curvature = 0.0
         for row in rows[0]:
-            curvature += stiffness[row, child]
+            curvature += rho[row, child]
         if fine > 0:
             slowness = max(slowness, curvature / fine)
         else:
             curvature = weight.max() if weight.any() else 1.0
         for limited in range(len(weight)):
             if low[limited, child] > -np.inf:
-                stiffness[limited, child] = LIMIT_STIFFNESS * curvature / np.sqrt(members[limited])
-    return stiffness, slowness
+                rho[limited, child] = LIMIT_PENALTY * curvature / np.sqrt(members[limited])
+    return rho, slowness
 
 
 @kernel
-def _give(rows: Ints, stiffness: Floats, allowed: Bools) -> Floats:
-    """How far a cell moves under a unit of pull: 1 / curvature, and 0 where it must stay empty."""
-    give: Floats = np.full(allowed.shape, max(1e-9 * stiffness.max(), 1e-100))
-    for cell in range(len(give)):
+def _variances(rows: Ints, rho: Floats, allowed: Bools) -> Floats:
+    """Return each cell's variance given the other cells, which is 1 / curvature, or 0 if it must stay empty."""
+    variance: Floats = np.full(allowed.shape, max(1e-9 * rho.max(), 1e-100))
+    for cell in range(len(variance)):
         for row in rows[cell]:
-            for child in range(give.shape[1]):
-                give[cell, child] += stiffness[row, child]
-    return allowed / give
+            for child in range(variance.shape[1]):
+                variance[cell, child] += rho[row, child]
+    return allowed / variance
 
 
 @kernel
 def _shuffle(order: Ints, sweep: int) -> None:
-    """The same shuffles in every run, so that results repeat."""
+    """Shuffle in place, with a generator seeded by the sweep's number so that results repeat."""
     state = sweep + 1
     for last in range(len(order) - 1, 0, -1):
         state = state * 6364136223846793005 + 1442695040888963407
@@ -201,109 +193,111 @@ def _shuffle(order: Ints, sweep: int) -> None:
 
 @kernel
 def _sweep(
-    order: Ints, parent: Ints, rows: Ints, stiffness: Floats, give: Floats, x: Floats, pull: Floats, price: Floats
+    order: Ints,
+    parent: Ints,
+    rows: Ints,
+    rho: Floats,
+    variance: Floats,
+    x: Floats,
+    gradient: Floats,
+    multiplier: Floats,
 ) -> tuple[float, int]:
-    """Re-share each cell once. Return the largest move, and how many cells moved: they now lead `order`."""
+    """Update each cell once. Return the largest move and how many cells moved, and put those first in `order`."""
     children = x.shape[1]
-    wish = np.empty(children)
-    largest, busy = 0.0, 0
+    step = np.empty(children)  # holds the cell's gradient, then its unconstrained minimum, and then its move
+    largest, active = 0.0, 0
     for turn in range(len(order)):
         cell = order[turn]
         for child in range(children):
-            wish[child] = 0.0
+            step[child] = 0.0
         for layer in range(rows.shape[1]):
             row = rows[cell, layer]
             for child in range(children):
-                wish[child] += pull[row, child]
+                step[child] += gradient[row, child]
         for child in range(children):
-            wish[child] = x[cell, child] - wish[child] * give[cell, child]
+            step[child] = x[cell, child] - step[child] * variance[cell, child]
         if len(parent):
-            price[cell] = _clearing_price(wish, give, cell, parent[cell], price[cell])
+            multiplier[cell] = _parent_multiplier(step, variance, cell, parent[cell], multiplier[cell])
         moved = 0.0
         for child in range(children):
-            new = max(0.0, wish[child] - price[cell] * give[cell, child])
-            wish[child] = new - x[cell, child]
+            new = max(0.0, step[child] - multiplier[cell] * variance[cell, child])
+            step[child] = new - x[cell, child]
             x[cell, child] = new
-            moved = max(moved, abs(wish[child]))
+            moved = max(moved, abs(step[child]))
         if moved > 0:
             largest = max(largest, moved)
-            order[turn], order[busy] = order[busy], cell
-            busy += 1
+            order[turn], order[active] = order[active], cell
+            active += 1
             for layer in range(rows.shape[1]):
                 row = rows[cell, layer]
                 for child in range(children):
-                    pull[row, child] += stiffness[row, child] * wish[child]
-    return largest, busy
+                    gradient[row, child] += rho[row, child] * step[child]
+    return largest, active
 
 
 @kernel
-def _clearing_price(wish: Floats, give: Floats, cell: int, supply: int, price: float) -> float:
-    """The price at which the sum of max(0, wish - price * give) is the supply, by Newton's method."""
+def _parent_multiplier(unconstrained: Floats, variance: Floats, cell: int, total: int, multiplier: float) -> float:
+    """Solve  sum of max(0, unconstrained - multiplier * variance) = total  by Newton's method."""
     previous = -1
-    for _ in range(len(wish) + 3):
-        wanted, slope, takers = 0.0, 0.0, 0
-        for child in range(len(wish)):
-            takes = wish[child] > price * give[cell, child]
-            wanted += wish[child] * takes
-            slope += give[cell, child] * takes
-            takers += takes
-        if takers == previous:
+    for _ in range(len(unconstrained) + 3):
+        summed, slope, positives = 0.0, 0.0, 0
+        for child in range(len(unconstrained)):
+            is_positive = unconstrained[child] > multiplier * variance[cell, child]
+            summed += unconstrained[child] * is_positive
+            slope += variance[cell, child] * is_positive
+            positives += is_positive
+        if positives == previous:
             break
-        if takers == 0:
-            wanted, slope, takers = wish.sum(), give[cell].sum(), -1
-        price, previous = (wanted - supply) / slope, takers
-    return price
+        if positives == 0:
+            summed, slope, positives = unconstrained.sum(), variance[cell].sum(), -1
+        multiplier, previous = (summed - total) / slope, positives
+    return multiplier
 
 
 @kernel
 def _rebalance(
-    steered: Ints,
-    terms: Terms,
-    lagging: float,
-    gaps: Floats,
-    boost: Floats,
-    stiffness: Floats,
-    aim: Floats,
-    pull: Floats,
+    admm: Ints, lagging: float, residuals: Floats, boost: Floats, rho: Floats, centre: Floats, gradient: Floats
 ) -> bool:
-    """Where noise dwarfs the counts, an aim has far to go before any cell responds. A stiffer row gets there sooner.
+    """Raise the penalty of each row whose residual lags, and lower it again afterwards. Return whether any changed.
 
-    So stiffen the rows whose gap is large and hardly shrinks, and relax them once it has closed. Their aims move
-    so that they pull as before. Return whether any row changed.
+    Where noise dwarfs the counts, a centre has far to go before any cell responds, and a higher penalty gets it there
+    sooner. The centres are moved so that the gradients stay the same.
     """
     changed = False
-    for row in steered:
-        for child in range(aim.shape[1]):
-            gap, earlier = gaps[0, row, child], gaps[1, row, child]
-            gaps[1, row, child] = gap
-            if gap > max(lagging, SHRINKING * earlier) and boost[row, child] < MAX_BOOST:
+    for row in admm:
+        for child in range(centre.shape[1]):
+            residual, earlier = residuals[0, row, child], residuals[1, row, child]
+            residuals[1, row, child] = residual
+            if residual > max(lagging, SHRINKING * earlier) and boost[row, child] < MAX_BOOST:
                 factor = 4.0
-            elif gap * IMBALANCE < lagging and boost[row, child] > 1:
+            elif residual * IMBALANCE < lagging and boost[row, child] > 1:
                 factor = 0.5
             else:
                 continue
-            aim[row, child] += (1 - 1 / factor) * pull[row, child] / stiffness[row, child]
-            stiffness[row, child] *= factor
+            centre[row, child] += (1 - 1 / factor) * gradient[row, child] / rho[row, child]
+            rho[row, child] *= factor
             boost[row, child] *= factor
             changed = True
     return changed
 
 
 @kernel
-def _steer(steered: Ints, terms: Terms, stiffness: Floats, aim: Floats, pull: Floats, gaps: Floats) -> float:
-    """Move each aim by the gap between its row's sum and where the real term would put it."""
+def _update_centres(
+    admm: Ints, terms: Terms, rho: Floats, centre: Floats, gradient: Floats, residuals: Floats
+) -> float:
+    """Take the ADMM step: move each centre by its row's primal residual. Return the largest residual."""
     _, target, weight, low, high = terms
     largest = 0.0
-    for row in steered:
-        for child in range(aim.shape[1]):
-            k, w = stiffness[row, child], weight[row, child]
+    for row in admm:
+        for child in range(centre.shape[1]):
+            k, w = rho[row, child], weight[row, child]
             if k > 0:
-                stretch = pull[row, child] / k
-                total = aim[row, child] + stretch
-                best = (w * target[row, child] + k * (total + stretch)) / (w + k)
-                gap = min(max(best, low[row, child]), high[row, child]) - total
-                aim[row, child] += gap
-                pull[row, child] -= k * gap
-                gaps[row, child] = abs(gap)
-                largest = max(largest, abs(gap))
+                offset = gradient[row, child] / k
+                total = centre[row, child] + offset
+                best = (w * target[row, child] + k * (total + offset)) / (w + k)
+                residual = min(max(best, low[row, child]), high[row, child]) - total
+                centre[row, child] += residual
+                gradient[row, child] -= k * residual
+                residuals[row, child] = abs(residual)
+                largest = max(largest, abs(residual))
     return largest

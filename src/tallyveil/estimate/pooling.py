@@ -1,4 +1,4 @@
-"""Combining a node's own measurements with the sum of its children's, by inverse variance."""
+"""Inverse-variance pooling, as in the upward pass of least squares on a tree (Hay and others, arXiv:0904.0942)."""
 
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ from tallyveil.study.measurements import Measurements
 from tallyveil.study.schema import yields
 from tallyveil.study.tree import Tree
 
-LEAST_VARIANCE = 1e-4  # noise this small is almost never anything but 0, and weights must stay finite
+LEAST_VARIANCE = 1e-4  # a floor that keeps weights finite. Integer noise this small is almost always 0
 WORTHWHILE = 0.01, 0.1  # the gain in precision that repays reading the children: for one cell, and for many
 VALUES_AT_ONCE, NODES_AT_ONCE = 2**21, 2**13
 
@@ -21,10 +21,10 @@ def pool(estimate: Floats, precision: Floats, other: Floats, other_precision: Fl
 
 
 class Pooled:
-    """Measurements in which some nodes draw on their children.
+    """Measurements in which some nodes are pooled with the sum of their children.
 
-    Every estimator does so for an only child, which is the same area as its parent, and for a table that
-    a node cannot sum from those it measures. With `upward`, so does any level that gains real precision.
+    Every estimator pools a node with an only child, which is the same area, and pools a table that the node cannot sum
+    from those that it measures. With `upward`, any level that gains enough precision is pooled too.
     """
 
     def __init__(self, source: Measurements, tree: Tree, *, upward: bool) -> None:
@@ -32,10 +32,10 @@ class Pooled:
         self._source, self._first_child = source, tree.first_child
         self._inner = tree.nodes(tree.finest).start
         self._from_children = np.zeros((len(source.tables), self._inner))  # precision, as [table, node]
-        # A cell of a coarse table is a sum of so many cells of a fine one, and that much less precise.
-        worth = np.array([[yields(f, c) * min(1, c.size / f.size) for f in source.tables] for c in source.tables])
+        # A cell of a coarse table is a sum of n cells of a fine one, and so has 1 / n of their precision.
+        dilution = np.array([[yields(f, c) * min(1, c.size / f.size) for f in source.tables] for c in source.tables])
         worthwhile = np.clip([[WORTHWHILE[0] * table.size**0.5] for table in source.tables], *WORTHWHILE)
-        known = worth @ self._own(range(self._inner))
+        known = dilution @ self._own(range(self._inner))
         for depth in range(1, tree.finest):  # what is known of a parent is known of its only child
             parents, children = tree.only_children(depth)
             known[:, children] += known[:, parents]
@@ -52,13 +52,13 @@ class Pooled:
         self._pools = self._from_children.sum(axis=0) > 0
 
     def precisions(self, nodes: range) -> Floats:
-        """1 / variance as [table, node], for nodes of one level."""
+        """Return 1 / variance as [table, node], for nodes of one level."""
         if nodes.start >= self._inner:
             return self._own(nodes)
         return self._own(nodes) + self._from_children[:, nodes.start : nodes.stop]
 
     def read(self, nodes: range, queries: Ints) -> Floats:
-        """Unbiased answers as [query, node], for nodes of one level."""
+        """Return unbiased answers as [query, node], for nodes of one level."""
         answers = self._source.read(nodes, queries).astype(float)
         pools = self._pools[nodes.start : nodes.stop]
         if not pools.any():
@@ -78,7 +78,7 @@ class Pooled:
         return 1 / np.maximum(self._source.variances(nodes), LEAST_VARIANCE)
 
     def _summed(self, nodes: range) -> Floats:
-        """The precision of the sum of each node's children."""
+        """Return the precision of the sum of each node's children."""
         first = self._first_child[nodes.start : nodes.stop + 1]
         with np.errstate(divide="ignore"):
             return 1 / np.add.reduceat(1 / self.precisions(range(first[0], first[-1])), first[:-1] - first[0], axis=1)

@@ -9,7 +9,7 @@ ESTIMATORS: dict[str, Estimator] = {each.name: each for each in (Bayes(), LeastS
 
 
 def estimator_of(choice: str | Estimator) -> Estimator:
-    """A name stands for that estimator with its default settings."""
+    """Return the estimator itself, or for a name, that estimator with its default settings."""
     if isinstance(choice, Estimator):
         return choice
     require_among(choice, list(ESTIMATORS), "an estimator")

@@ -1,5 +1,6 @@
-"""The walk from the root to the leaves, one family at a time."""
+"""The top-down sweep, which estimates the tree from the root to the leaves, one family at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -38,7 +39,7 @@ def descend(
     threads: int,
     advance: Callable[[int], None],
 ) -> Estimate:
-    """The whole-number histograms at the last of these depths, given those above the first."""
+    """Estimate the integer histograms at the last of `depths`, given the `parents` above the first."""
     pooled = Pooled(measurements, study.tree, upward=estimator.pools_upward)
     current = None if parents is None else SparseCounts.of(parents)
     pool = ThreadPoolExecutor(threads)
@@ -47,18 +48,19 @@ def descend(
         for depth in depths:
             level = Level(study, pooled, levels, depth, current, splitter)
             split = partial(level.split_each, splitter.for_level(depth, level.sample()))
-            size = -(-level.families // (threads * BATCHES_PER_THREAD))
+            size = math.ceil(level.families / (threads * BATCHES_PER_THREAD))
             batches = [range(start, min(start + size, level.families)) for start in range(0, level.families, size)]
             done = []
             for children in pool.map(split, batches):
                 done.append(children)
                 advance(len(children.sizes))
-            current = _joined(done)
+            sizes, cells, counts = _concatenated(done)
+            current = SparseCounts(np.append(0, sizes.cumsum()), cells, counts)
     finally:
         pool.shutdown(cancel_futures=True)
     assert current
-    counts = csr_array((current.counts, current.cells, current.starts), (len(current.starts) - 1, study.schema.size))
-    return Estimate(counts, len(splitter.fallbacks))
+    found = csr_array((current.counts, current.cells, current.starts), (len(current.starts) - 1, study.schema.size))
+    return Estimate(found, len(splitter.fallbacks))
 
 
 class Siblings(NamedTuple):
@@ -70,7 +72,7 @@ class Siblings(NamedTuple):
 
 
 class Level:
-    """The families whose children are at one depth, given the counts of their parents. The root has none."""
+    """The families whose children are at one depth, with their parents' counts. The root has no parent."""
 
     def __init__(
         self,
@@ -81,24 +83,17 @@ class Level:
         parents: SparseCounts | None,
         splitter: Splitter,
     ) -> None:
-        self._study, self._pooled, self._rules, self._depth, self._parents = (
-            study,
-            pooled,
-            levels[depth],
-            depth,
-            parents,
-        )
-        self._margins = (
-            Margins(study.tree, levels, depth, splitter.rounding_order) if self._rules.needs_look_ahead else None
-        )
-        self._chain, self._round = self._rules.chain(splitter.rounding_order), splitter.round
+        self._study, self._pooled, self._depth, self._parents = study, pooled, depth, parents
+        self._rules, order = levels[depth], splitter.rounding_order
+        self._margins = Margins(study.tree, levels, depth, order) if self._rules.needs_look_ahead else None
+        self._chain, self._round = self._rules.chain(order), splitter.round
         self._total = next((at for at, table in enumerate(pooled.tables) if not table.variables), None)
         self._totals_first = splitter.totals_first and 0 < depth < study.tree.finest
         self._sampled: dict[int, Family] = {}
         self.families = len(study.tree.nodes(depth - 1)) if depth else 1
 
     def sample(self) -> Iterator[Family]:
-        """The families that have something to share out, in a scattered order that is always the same."""
+        """Yield the families that need fitting, in a shuffled order that is the same in every run."""
         for number in np.random.default_rng(0).permutation(self.families).tolist():
             children, cells, parent = self._members(number)
             if not self._is_trivial(children, cells):
@@ -113,22 +108,21 @@ class Level:
                 families.append(Siblings(np.full(len(children), len(cells)), cells, parent))
             else:
                 family = self._sampled.pop(number, None) or self._family(children, cells, parent)
-                families.append(_sparse(self._split(family, fit), cells))
+                families.append(_non_zero(self._split(family, fit), cells))
         return _concatenated(families)
 
     def _split(self, family: Family, fit: Fit) -> Ints:
         """Share the parent's people among its children, in whole numbers that add up."""
         if self._margins:
-            family = family._replace(
-                limits=self._margins.fix(family.children, family.cells, family.parent, fit(family))
-            )
+            family = family._replace(limits=self._margins.fix(family, fit(family)))
         return self._round(fit(family), family)
 
     def _members(self, number: int) -> tuple[range, Ints, Ints]:
+        """Return a family's children, its cells and the parent's counts in those cells."""
         if self._parents is None:
             cells = np.flatnonzero(self._study.rules.possible)
             limits = self._rules.limits(self._chain, range(1), cells)
-            return range(1), cells[allowed_cells(limits.row_of_cell, limits.upper)[:, 0]], np.zeros(0, np.int64)
+            return range(1), cells[allowed_cells(limits)[:, 0]], np.zeros(0, np.int64)
         tree, entries = self._study.tree, slice(*self._parents.starts[number : number + 2])
         children = tree.children(tree.nodes(self._depth - 1)[number])
         return children, self._parents.cells[entries], self._parents.counts[entries]
@@ -152,17 +146,8 @@ def _concatenated(parts: Sequence[Siblings]) -> Siblings:
     return Siblings(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _joined(parts: Sequence[Siblings]) -> SparseCounts:
-    sizes, cells, counts = _concatenated(parts)
-    return SparseCounts(np.append(0, sizes.cumsum()), cells, counts)
-
-
-def _sparse(dense: Ints, cells: Ints) -> Siblings:
-    return Siblings(*_non_zero(dense, cells))
-
-
 @kernel
-def _non_zero(dense: Ints, cells: Ints) -> tuple[Ints, Ints, Ints]:
+def _non_zero(dense: Ints, cells: Ints) -> Siblings:
     sizes = np.zeros(dense.shape[1], np.int64)
     kept, counts, found = np.empty(dense.size, np.int64), np.empty(dense.size, np.int64), 0
     for child in range(dense.shape[1]):
@@ -171,4 +156,4 @@ def _non_zero(dense: Ints, cells: Ints) -> tuple[Ints, Ints, Ints]:
                 kept[found], counts[found] = cells[position], dense[position, child]
                 sizes[child] += 1
                 found += 1
-    return sizes, kept[:found].copy(), counts[:found].copy()
+    return Siblings(sizes, kept[:found].copy(), counts[:found].copy())

@@ -1,4 +1,4 @@
-"""Estimation as tasks: the top of the tree, and then each part under it."""
+"""Estimation divided into tasks: one for the top of the tree, and then one for each part under it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from tallyveil.study.public import PublicStudy
 
 @dataclass(frozen=True, repr=False)  # a cluster logs the tasks that fail, and they hold records
 class Task:
-    """Some levels of a study or of a part of one, with all that it takes to estimate them anywhere."""
+    """Some levels of a study or of one part, with everything that another process needs to estimate them."""
 
     study: PublicStudy
     measurements: Measurements
@@ -28,7 +28,7 @@ class Task:
     parents: Histograms | None = None  # the counts at the level above
 
     def run(self, threads: int = 1, advance: Callable[[int], None] = lambda _: None) -> Estimate:
-        """`advance` is told of nodes as they are finished."""
+        """Estimate these levels, calling `advance` with the number of nodes in each finished batch."""
         study, levels = self.study, level_rules(self.study, self.invariants)
         counts, fallbacks = descend(
             study, self.measurements, levels, self.estimator, self.depths, self.parents, threads, advance
@@ -46,7 +46,7 @@ class Task:
         return len(self.depths) == len(self.study.tree.levels)
 
     def below(self, counts: Histograms) -> Iterator[Task]:
-        """The task for each part, given the counts that this one found."""
+        """Yield a task for each part under this one, given the counts that this one estimated."""
         tree, (cut, edges) = self.study.tree, parts_of(self.study)
         for start, stop in () if self.is_whole else pairwise(edges.tolist()):
             leaves = range(start, stop)
@@ -61,14 +61,16 @@ class Task:
 
 
 def top_task(
-    study: PublicStudy, measurements: Measurements, exact: Sequence[InvariantCounts], estimator: Estimator
+    study: PublicStudy, measurements: Measurements, invariants: Sequence[InvariantCounts], estimator: Estimator
 ) -> Task:
-    """The task for the levels down to the cut, which are all of them in a small study."""
+    """Return the task for the levels above the parts. A small study has no parts, so this covers every level."""
     cut, edges = parts_of(study)
-    return Task(study, measurements, exact, estimator, range(cut + 1 if len(edges) > 2 else len(study.tree.levels)))
+    return Task(
+        study, measurements, invariants, estimator, range(cut + 1 if len(edges) > 2 else len(study.tree.levels))
+    )
 
 
 def estimate(top: Task, threads: int = 1, advance: Callable[[int], None] = lambda _: None) -> Histograms:
-    """The leaves' counts, in this process and in memory."""
+    """Run the top task and those below it in this process, and return the leaves' counts."""
     counts = top.run(threads, advance).counts
     return counts if top.is_whole else stacked((task.run(threads, advance).counts for task in top.below(counts)), None)

@@ -1,4 +1,4 @@
-"""How the Census Bureau's 2020 TopDown splits a family. A re-implementation from its published design."""
+"""The two least-squares estimators, after the Census Bureau's 2020 TopDown (Abowd and others, arXiv:2204.08986)."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -17,7 +17,7 @@ SLACK = 0.1  # how far the second pass may move a total, as in the 2020 redistri
 
 
 def fit_in_passes(family: Family, fit: Callable[[Ints, Measured, Limits], Floats] = least_squares.fit) -> Floats:
-    """Fit the children's totals and then, holding those, everything else. The root and the leaves get one pass."""
+    """Fit the children's totals, and then the other tables with those held. The root and the leaves get one pass."""
     _, _, parent, measured, limits, totals_first = family
     if not totals_first or measured.total_row < 0 or not measured.precision[measured.total_row].all():
         return fit(parent, measured, limits)
@@ -31,7 +31,14 @@ def fit_in_passes(family: Family, fit: Callable[[Ints, Measured, Limits], Floats
 
 @dataclass(frozen=True)
 class LeastSquares(Estimator):
-    """TopDown's two passes of non-negative least squares, on measurements that are pooled upward."""
+    """TopDown's two passes of non-negative least squares, on measurements that are pooled up the tree.
+
+    It has no prior and no settings.
+
+    Examples:
+        >>> tv.Study.example().simulate(estimator=tv.LeastSquares()).statement["estimator"]
+        'least-squares'
+    """
 
     name = "least-squares"
     pools_upward = True
@@ -42,7 +49,14 @@ class LeastSquares(Estimator):
 
 @dataclass(frozen=True)
 class TopDown(Estimator):
-    """A re-implementation of the US Census Bureau's TopDown. The study's `[topdown]` sets its passes and rounding."""
+    """The US Census Bureau's TopDown algorithm, re-implemented from its published design.
+
+    It has no settings of its own. The study's `[topdown]` section sets its passes and its rounding.
+
+    Examples:
+        >>> tv.Study.example().simulate(estimator=tv.TopDown()).statement["estimator"]
+        'topdown'
+    """
 
     name = "topdown"
     pools_upward = False
@@ -57,6 +71,8 @@ class InPasses(Splitter):
 
 
 class AsTheBureau(InPasses):
+    """Fits and rounds as the study's `[topdown]` section says."""
+
     def __init__(self, study: PublicStudy) -> None:
         super().__init__(study)
         self.totals_first, rounding = study.settings.topdown.totals_first, study.settings.topdown.rounding

@@ -1,1 +1,1 @@
-"""What to measure, chosen from public inputs alone."""
+"""Choosing what to measure, from public inputs alone."""

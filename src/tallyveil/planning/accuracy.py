@@ -1,4 +1,4 @@
-"""What a study's measurements can tell of each table, from public facts alone."""
+"""The accuracy that a study's measurements give each table, worked out from public facts alone."""
 
 import math
 from collections.abc import Sequence
@@ -10,18 +10,24 @@ import numpy as np
 from tallyveil.planning.detection import MANY_DRAWS, detectable, effective_draws, mean_absolute
 from tallyveil.planning.goals import Goal, area_count
 from tallyveil.planning.split import level_shares
-from tallyveil.planning.standard_errors import EXACT, Propagation, StandardErrors, is_measured, precision_of
+from tallyveil.planning.standard_errors import (
+    INFINITE_PRECISION,
+    Propagation,
+    StandardErrors,
+    is_measured,
+    precision_of,
+)
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.study.public import PublicStudy
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    share: float  # of the budget, for this very table in this very kind of area
+    share: float  # the share of the budget spent directly on this table in this kind of area
     # These three are infinite if the measurements give no unbiased estimate.
     standard_error: float = math.inf  # of one cell's unbiased estimate
     error: float = math.inf  # the mean L1 error of an area's unbiased estimates
-    excess: float = math.inf  # the smallest that would show, before rounding
+    excess: float = math.inf  # the smallest detectable excess, before rounding
 
     def as_stated(self) -> dict[str, float | None]:
         if math.isinf(self.standard_error):
@@ -38,12 +44,12 @@ def accuracy_of(study: PublicStudy, goals: Sequence[Goal]) -> dict[Goal, Accurac
     shares = _passed_on(study, own)
     linear = StandardErrors(study, goals, tables, Propagation(study, goals))
 
-    def exact_precision(share: Fraction) -> float:
-        return 1 / max(budget.part(share).noise().variance, 1 / EXACT) if share else 0.0
+    def integer_precision(share: Fraction) -> float:
+        return 1 / max(budget.part(share).noise().variance, 1 / INFINITE_PRECISION) if share else 0.0
 
-    # Slight whole-number noise has a much longer tail than its variance suggests, but no longer than its scale does.
+    # Slight integer noise has a much longer tail than its variance suggests, but no longer than its scale does.
     by_scale = precision_of(np.array(shares, float), budget)
-    by_variance = np.array([[exact_precision(share) for share in row] for row in shares])
+    by_variance = np.array([[integer_precision(share) for share in row] for row in shares])
     standard_errors, scales = linear.of(linear.variances(np.array([by_variance, by_scale])))
     result, measured = {}, is_measured(standard_errors)
     for number, goal in enumerate(goals):
@@ -60,7 +66,7 @@ def accuracy_of(study: PublicStudy, goals: Sequence[Goal]) -> dict[Goal, Accurac
 
 
 def _passed_on(study: PublicStudy, shares: Sequence[tuple[Fraction, ...]]) -> list[tuple[Fraction, ...]]:
-    """A level of nothing but only children is measured with its parents. A few only children change little."""
+    """Move a level's shares to its parents if every node is an only child. A few only children change little."""
     tree, passed = study.tree, list(shares)
     for depth in range(tree.finest, 0, -1):
         settings = study.settings.measure.get(tree.levels[depth])

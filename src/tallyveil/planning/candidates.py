@@ -1,7 +1,4 @@
-"""The tables that a plan may measure.
-
-Which levels to add to the hierarchy.
-"""
+"""The candidates for a plan: the levels that it may add to the hierarchy, and the tables that it may measure."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +11,8 @@ from tallyveil.study.public import PublicStudy, revised
 from tallyveil.study.schema import Schema, Table, yields
 from tallyveil.study.settings import RegroupSettings
 
-LARGE_FAMILY = 200
-WORTH_A_LEVEL = 0.01  # in log error
+LARGE_FAMILY = 200  # children
+WORTH_A_LEVEL = 0.01  # an added level must lower the log error by this much
 MOST_JOINS = 6  # each one slows the search
 
 
@@ -39,9 +36,14 @@ def plan_hierarchy(study: PublicStudy, loss: Callable[[PublicStudy], float]) -> 
 
 
 def _options(study: PublicStudy, level: str, most: int | None) -> Iterator[PublicStudy]:
+    """Yield the study with each way to group the areas of `level`, in groups of up to `most`."""
     settings, depth = study.settings, study.tree.levels.index(level)
     overlays = [name for name in settings.areas.overlays if name in (settings.publish.areas or [name])]
-    choices = [[name] for name in overlays] + [overlays] * (len(overlays) > 1) + [[]] * bool(most)
+    choices = [[name] for name in overlays]
+    if len(overlays) > 1:
+        choices.append(overlays)
+    if most:
+        choices.append([])  # split by size alone
     name = f"{level}_set"
     while name in (*study.areas.columns, *settings.attributes, *settings.recodes, settings.records.count):
         name += "_"
@@ -52,7 +54,7 @@ def _options(study: PublicStudy, level: str, most: int | None) -> Iterator[Publi
 
 
 def candidates(schema: Schema, goals: Sequence[Goal]) -> list[Table]:
-    """The total, the goals' tables, the smallest joins of two of them, and last of all `detailed`."""
+    """Return the total, the goals' tables, the smallest joins of two of those, and last of all `detailed`."""
     wanted = dict.fromkeys([schema.table("total"), *(goal.table for goal in goals)])
     tables = [table for table in wanted if table != schema.detailed]
     joins = dict.fromkeys(_join(schema, first, second) for first, second in combinations(tables, 2))
@@ -61,7 +63,7 @@ def candidates(schema: Schema, goals: Sequence[Goal]) -> list[Table]:
 
 
 def _join(schema: Schema, first: Table, second: Table) -> Table:
-    """The smallest table, with one variable for each attribute, from which both can be summed."""
+    """Return the smallest table, with one variable for each attribute, from which both tables can be summed."""
     variables = []
     for attribute in schema.attributes:
         needed = Table("", tuple(each for each in first.variables + second.variables if each.axis == attribute.axis))

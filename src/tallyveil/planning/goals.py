@@ -1,12 +1,12 @@
-"""What a plan is for: tables of kinds of area, each with a weight or a target."""
+"""The goals of a plan. Each is a table in one kind of area, with a weight or a target."""
 
 from dataclasses import dataclass
 
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, yields
 
-# Beside what is published, as parts of its whole weight. The release holds every cell, so none may go
-# unmeasured. And the bias in small areas shrinks only as their totals are better measured.
+# The weights of two unpublished goals, as shares of the published weight. The release holds every cell, so none may
+# go unmeasured. And the bias in small areas shrinks only as their totals are better measured.
 DETAIL, SMALL_TOTALS = 0.02, 0.08
 
 
@@ -21,17 +21,17 @@ class Goal:
 
 
 def goals_of(study: PublicStudy) -> list[Goal]:
-    """What is published, and the little else that a plan must serve. Exact tables need no plan."""
+    """Return the published goals and those that every plan must serve, less any that are invariant."""
     goals, schema, levels = published_goals(study), study.schema, study.settings.areas.levels
     whole = sum(goal.weight for goal in goals) or 1.0
     goals += [Goal(level, schema.detailed, whole * DETAIL / len(levels), published=False) for level in levels]
     goals += [Goal(levels[-1], schema.table("total"), whole * SMALL_TOTALS, published=False)]
     unknown = [goal for goal in goals if not (goal.area in levels and is_invariant(study, goal.area, goal.table))]
-    return unknown or goals[-1:]  # where everything is exact, any plan will do
+    return unknown or goals[-1:]  # where everything is invariant, any plan will do
 
 
 def published_goals(study: PublicStudy) -> list[Goal]:
-    """By default, the total, each attribute and `detailed`, for every kind of area. A target counts as published."""
+    """Return the published tables and the targets. The default is the total, each attribute and `detailed`."""
     settings, schema = study.settings, study.schema
     publish, levels = settings.publish, settings.areas.levels
     kinds = levels + settings.areas.overlays
@@ -48,7 +48,7 @@ def published_goals(study: PublicStudy) -> list[Goal]:
 
 
 def area_count(study: PublicStudy, kind: str) -> int:
-    """It is at least 1, even for an overlay with no areas."""
+    """Return the number of areas of this kind, or 1 for an overlay that has none."""
     return max(1, int(study.area_of(kind).max()) + 1)
 
 

@@ -1,4 +1,4 @@
-"""The guarantee of a study, and where its budget goes."""
+"""Reporting a study's privacy guarantee, and where its budget goes."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -88,6 +88,9 @@ def _level(whole: PrivacyLoss, areas: int, shares: dict[Table, Fraction]) -> dic
 
 
 def _fact(whole: PrivacyLoss, share: Fraction) -> dict[str, Any]:
-    """Changing one fact moves two cells of each table that shows it, where add-remove paid for one."""
+    """Return the guarantee for one fact about a person, which this share of the budget measures.
+
+    Changing a fact moves two cells of each table that shows it. Add-remove neighbours paid for one, so it costs double.
+    """
     part = whole.part(share if whole.neighbours == "replace" else 2 * share)
     return {"share": float(share), **replace(part, neighbours="replace").guarantee()}

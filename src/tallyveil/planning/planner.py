@@ -1,5 +1,6 @@
 """Choosing what to measure: the hierarchy, then the shares, and for targets the budget."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -14,12 +15,12 @@ from tallyveil.estimate.estimator import Estimator
 from tallyveil.estimate.topdown import TopDown
 from tallyveil.planning.accuracy import accuracy_of
 from tallyveil.planning.candidates import candidates, plan_hierarchy
-from tallyveil.planning.error_model import straying
+from tallyveil.planning.error_model import heterogeneity
 from tallyveil.planning.goals import Goal, goals_of, is_invariant
 from tallyveil.planning.objective import AssumedPopulation, Scores, even_standard_errors
 from tallyveil.planning.shares import ShareSearch, merit
 from tallyveil.planning.simulation import mean_errors, simulate
-from tallyveil.planning.split import evenly_split
+from tallyveil.planning.split import declared_budget, evenly_split
 from tallyveil.planning.standard_errors import is_measured
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.study.drafting.guesses import counts_occupants
@@ -29,13 +30,13 @@ from tallyveil.study.tree import IMPLIED_ROOT
 from tallyveil.synthetic.population import synthesize
 
 QUICK_STEPS, FULL_STEPS = 12, 100
-CORRECTIONS = 2  # of the error model by simulation, on the way to targets
+CORRECTIONS = 2  # how many times simulation corrects the error model, in a search for targets
 # Guesses, for a study that gives neither `people` nor a stand-in. With no `size` either, the plan must also
 # suit a population many times as large, or it would skip tables that only seemed too thin to measure.
 PEOPLE_PER_SIZE, PEOPLE_PER_AREA, FEWEST_PEOPLE, UNKNOWN_SIZE = 2.5, 30, 20_000, 20.0
-# A large `size` may be a whole population of which the records are few, so the guess from it is held down likewise.
+# A large `size` may be a whole population of which the records are few, so the guess from it is capped.
 MOST_PEOPLE, MOST_PER_AREA = 1_000_000, 100
-VAST = 200_000  # possible cells. The root alone then takes seconds, so one simulation must do
+VAST = 200_000  # with this many possible cells the root alone takes seconds, so one simulation must do
 SIMULATED_AREAS = 100  # a small study is simulated several times, until about this many areas have been seen
 
 
@@ -52,43 +53,41 @@ def make_plan(
     pure: bool = False,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Plan:
-    """The study with `[measure]` filled in, and with the smallest budget for its targets if it has no budget.
+    """Fill in the study's `[measure]`. If it has no budget, also find the smallest that meets its targets.
 
     `advance` is called often, and may raise to stop the work.
     """
     if not study.settings.plan.targets:
-        with study.document.at("privacy"):
-            PrivacyLoss.declared(study.settings.privacy)
+        declared_budget(study)  # raises if there is none
     planner = Planner(study, stand_in, pure, advance)
     return planner.meet_targets() if planner.to_targets else planner.simulated(planner.best_shares())
 
 
 def planned_for(study: PublicStudy, estimator: Estimator) -> PublicStudy:
-    """The study under its own `[measure]`, or else under the split that suits this estimator."""
-    if study.settings.measure:
-        return study
-    return evenly_split(study) if isinstance(estimator, TopDown) else planned(study)
+    """Return the study with its own `[measure]`, or else with the split that suits this estimator."""
+    if isinstance(estimator, TopDown) and not study.settings.measure:
+        return evenly_split(study)
+    return planned(study)
 
 
 def planned(study: PublicStudy, advance: Callable[[int], None] = lambda _: None) -> PublicStudy:
-    """The study as it is if it has a `[measure]`, and otherwise with the planner's."""
+    """Return the study as it is if it has a `[measure]`, and otherwise with the planner's."""
     if study.settings.measure:
         return study
-    with study.document.at("privacy"):
-        PrivacyLoss.declared(study.settings.privacy)  # a budget found from targets is the user's to approve
+    declared_budget(study)  # raises if there is none: a budget found from targets is the user's to approve
     planner = Planner(study, None, False, advance)
     return planner.study_with(planner.best_shares())
 
 
 def invented(study: PublicStudy) -> Histograms:
-    """Named values follow Zipf's law in their order. A steeper fall would plan for the first value alone."""
+    """Invent a population whose named values follow Zipf's law. A steeper fall would plan for the first value alone."""
     named = [attribute for attribute in study.schema.attributes if not attribute.series.dtype.is_integer()]
     shares = {attribute.name: 1 / np.arange(1, len(attribute.labels) + 1) for attribute in named}
     return synthesize(study, _guessed_people(study)[0], np.random.default_rng(0), shares)
 
 
 def _guessed_people(study: PublicStudy) -> tuple[int, float]:
-    """How many to invent, and how many times that there may really be."""
+    """Return how many people to invent, and by what factor the real population may be larger."""
     size, areas = study.settings.areas.size, study.tree.leaves
     if study.settings.plan.people:
         return study.settings.plan.people, 1.0
@@ -108,22 +107,21 @@ class Planner:
     ) -> None:
         privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
         self._advance, self._goals, self.to_targets = advance, goals_of(study), not privacy.has_budget
+        place = study.document.place("plan")
         if self.to_targets and not any(goal.target or goal.detectable_target for goal in self._goals):
-            raise InputError(
-                f"{study.document.place('plan')}: every target is for an exact table, so none sets a budget."
-            )
+            raise InputError(f"{place}: every target is for an exact table, so none sets a budget.")
         start = PrivacyLoss("epsilon" if pure else "rho", Fraction(1), privacy.neighbours, max_rows=privacy.max_rows)
         self._budget = start if self.to_targets else PrivacyLoss.declared(privacy)
         self._tables = candidates(study.schema, self._goals)
-        strays = {table: straying(study, truth, table) for table in {goal.table for goal in self._goals}}
-        self._population = AssumedPopulation(float(truth.sum()), [strays])
+        variation = [{table: heterogeneity(study, truth, table) for table in {goal.table for goal in self._goals}}]
         if stand_in is None and not self.to_targets and (times := _guessed_people(study)[1]) > 1:
-            self._population.strays.append({table: stray.grown(times) for table, stray in strays.items()})
+            variation.append({table: own.grown(times) for table, own in variation[0].items()})
+        self._population = AssumedPopulation(float(truth.sum()), variation)
         self._even = even_standard_errors(study, self._goals, self._budget)
         for goal, measured in zip(self._goals, is_measured(self._even), strict=True):
             if self.to_targets and goal.detectable_target and not measured:
                 raise InputError(
-                    f"{study.document.place('plan')}: a cap of 0 leaves {goal.table.name} unmeasured in each "
+                    f"{place}: a cap of 0 leaves {goal.table.name} unmeasured in each "
                     f"{goal.area}, so no budget would show an excess there. Raise the cap, or drop the target."
                 )
         self._study = plan_hierarchy(revised(study, measure={}), self._quick_loss)
@@ -135,8 +133,7 @@ class Planner:
         for start in self._starts():
             self._advance(0)
             options.append(self._search.improve(self._scores, start, FULL_STEPS))
-        best = min(options, key=lambda shares: merit(self._scores, shares))
-        return self._pruned(best)
+        return self._pruned(min(options, key=lambda shares: merit(self._scores, shares)))
 
     def meet_targets(self) -> Plan:
         """Correct the model by simulation and solve it for the budget, and then raise that until simulation agrees."""
@@ -162,7 +159,7 @@ class Planner:
 
     def simulated(self, shares: Floats) -> Plan:
         study, truth = self.study_with(shares), self._truth
-        repeats = 1 if study.rules.possible.sum() > VAST else min(8, -(-SIMULATED_AREAS // truth.shape[0]))
+        repeats = 1 if study.rules.possible.sum() > VAST else min(8, math.ceil(SIMULATED_AREAS / truth.shape[0]))
 
         def errors(seed: int) -> Floats:
             counts = simulate(study, truth, Bayes(), seed, max(1, cores() // repeats), self._advance)
@@ -201,7 +198,7 @@ class Planner:
         return self._search.pruned(self._scores, self._scores.harm_to_topdown, shares, FULL_STEPS)
 
     def _starts(self) -> list[Floats]:
-        """In pure DP a few well-measured tables beat many, so there are several local optima to start toward."""
+        """Return the starting shares. Pure DP favours a few tables and so has local optima, and needs several."""
         even = self._search.allowed.astype(float)
         if self._budget.unit == "rho":
             return [even]
@@ -224,7 +221,7 @@ class Planner:
         return ShareSearch(study, np.array(allowed)), scores
 
     def _quick_loss(self, study: PublicStudy) -> float:
-        """With no ceilings, which take many more steps to settle."""
+        """Estimate a hierarchy's best loss, ignoring the ceilings, which take many more steps to settle."""
         search, scores = self._search_of(study)
 
         def unbounded(shares: Floats) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The shares that minimise a loss, within the caps and under ceilings on the errors."""
+"""The search for the shares of the budget that minimise a loss, within the caps and the ceilings on errors."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -11,16 +11,16 @@ from scipy.optimize import minimize
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.study.public import PublicStudy
 
-NUDGE = 1e-6
+DIFFERENCE_STEP = 1e-6
 TOLERANCE = 1e-5  # in the loss, which is a mean of logarithms
 LEAST_SHARE = 0.004  # a table with less adds next to nothing, and costs as much time as any other
-LEAST_DETAIL = 0.001  # so that rounding cannot take the last `detailed` away
+LEAST_DETAIL = 0.001  # a floor, so that rounding cannot take the last `detailed` away
 PRUNINGS = 4  # the search that follows each one may shrink other tables to nothing
-SLIGHT_EXCESS = 0.005
-EXCESS_COST = 10.0  # in the loss, for each unit by which a search that stopped early is over a ceiling
+SLIGHT_VIOLATION = 0.005
+VIOLATION_COST = 10.0  # in the loss, for each unit by which a search that stopped early is over a ceiling
 PARTS = 10_000
 
-# From shares as [plan, level, table] to each plan's loss, and its [plan, ceiling] excesses, which must not pass 0.
+# From shares as [plan, level, table] to each plan's loss, and its [plan, ceiling] violations, which must not pass 0.
 Objective = Callable[[Floats], tuple[Floats, Floats]]
 
 
@@ -35,7 +35,7 @@ class ShareSearch:
         self.allowed: Bools = allowed & (self._caps[self._owner] > 0)[:, None]
 
     def improve(self, objective: Objective, start: Floats, steps: int) -> Floats:
-        """Sequential quadratic programming over the tables that `start` measures.
+        """Improve the shares by sequential quadratic programming, over the tables that `start` measures.
 
         The unknowns are the shares' square roots, in which a mean of logarithms is about equally curved every way.
         """
@@ -49,10 +49,10 @@ class ShareSearch:
             return shares.reshape(-1, *start.shape)
 
         def values(roots: Floats) -> Floats:
-            """For each plan, its loss and then the room that it leaves under each limit."""
-            loss, excess = objective(shares_of(roots))
+            """Return each plan's loss, followed by its slack in each constraint."""
+            loss, violation = objective(shares_of(roots))
             under_caps = self._caps[self._caps < 1] - roots**2 @ owned
-            return np.column_stack([loss, -excess, under_caps, 1 - (roots**2).sum(axis=1)])
+            return np.column_stack([loss, -violation, under_caps, 1 - (roots**2).sum(axis=1)])
 
         @_remembering_last
         def value(roots: Floats) -> Floats:
@@ -60,7 +60,9 @@ class ShareSearch:
 
         @_remembering_last
         def slopes(roots: Floats) -> Floats:
-            return np.ascontiguousarray((values(roots + NUDGE * np.eye(len(live))) - value(roots)).T / NUDGE)
+            return np.ascontiguousarray(
+                (values(roots + DIFFERENCE_STEP * np.eye(len(live))) - value(roots)).T / DIFFERENCE_STEP
+            )
 
         def loss(roots: Floats) -> float:
             return float(value(roots)[0])
@@ -76,7 +78,7 @@ class ShareSearch:
         return min(start, self.within_caps(shares_of(found.x[None])[0]), key=lambda shares: merit(objective, shares))
 
     def pruned(self, objective: Objective, harm: Callable[[Floats], Floats], shares: Floats, steps: int) -> Floats:
-        """Without the tables that add next to nothing or do `harm`, unless a ceiling needs them.
+        """Drop the tables that add next to nothing or do `harm`, unless a ceiling needs them.
 
         One `detailed` always stays, so that no attribute goes unmeasured.
         """
@@ -85,13 +87,13 @@ class ShareSearch:
             if np.array_equal(start > 0, shares > 0):
                 break
             without = self.improve(objective, start, steps)
-            if objective(without[None])[1].max(initial=0) > SLIGHT_EXCESS:
+            if objective(without[None])[1].max(initial=0) > SLIGHT_VIOLATION:
                 break
             shares = without
         return self.within_caps(np.maximum(shares, self._only(self._main_detail(shares)) * LEAST_DETAIL))
 
     def _harmless(self, harm: Callable[[Floats], Floats], shares: Floats) -> Floats:
-        """The tables that are worth their time, less those whose removal most lowers the harm, one by one."""
+        """Drop the tiny shares, and then one by one the tables whose removal most lowers the harm."""
         shares = np.maximum(shares * (shares >= LEAST_SHARE), self._only(self._main_detail(shares)) * LEAST_SHARE)
         finest = int(np.flatnonzero(self.allowed[:, -1])[-1])
         while (now := harm(shares[None])[0]) > 0:
@@ -111,7 +113,7 @@ class ShareSearch:
         return shares
 
     def exact_parts(self, shares: Floats) -> list[list[Fraction]]:
-        """The shares as round parts of `PARTS`, which keep the caps exactly."""
+        """Round the shares to fractions that sum to `PARTS` and keep the caps exactly."""
         parts = np.floor(shares * PARTS + 1e-6).astype(np.int64).astype(object) * Fraction(1)
         for place in np.argsort(-shares - 1e-12 * self.allowed, axis=None, kind="stable")[: self.allowed.sum()]:
             depth, table = divmod(int(place), shares.shape[1])
@@ -134,8 +136,9 @@ class ShareSearch:
 
 
 def merit(objective: Objective, shares: Floats) -> float:
-    loss, excess = objective(shares[None])
-    return float(np.nan_to_num(loss[0] + EXCESS_COST * excess.max(initial=0), nan=np.inf))
+    """Return the loss plus a penalty for the worst violation of a ceiling. Lower is better."""
+    loss, violation = objective(shares[None])
+    return float(np.nan_to_num(loss[0] + VIOLATION_COST * violation.max(initial=0), nan=np.inf))
 
 
 def _remembering_last(function: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:

@@ -1,7 +1,4 @@
-"""The split for `topdown`. A plan counts on pooling and on a prior, and does very badly without them.
-
-From a study's `[measure]` to an allocation.
-"""
+"""Splitting the budget among levels and tables, as a study's `[measure]` says or else evenly."""
 
 from fractions import Fraction
 
@@ -18,14 +15,14 @@ from tallyveil.study.settings import MeasureSettings
 
 
 def allocate(study: PublicStudy) -> Allocation:
-    """Give every node its level's shares, normalised exactly. Profile d is that of depth d."""
+    """Give every node its level's shares, normalised exactly. The first profiles are those of the depths, in order."""
     tables, profiles = level_shares(study)
     profile_of_node = np.repeat(np.arange(len(profiles)), [len(level) for level in study.tree.first_leaves])
     for depth in range(study.tree.finest, 0, -1):
         if (settings := study.settings.measure.get(study.tree.levels[depth])) and settings.pass_on:
             _pass_on(study.tree.only_children(depth), profiles, profile_of_node)
+    budget = declared_budget(study)
     with study.document.at("privacy"):
-        budget = PrivacyLoss.declared(study.settings.privacy)
         allocation = Allocation(budget, study.tree, tables, tuple(profiles), profile_of_node)
     for level, cap in study.settings.plan.caps.items():
         depths = [depth for depth, owner in enumerate(study.declared_levels) if owner == level]
@@ -37,8 +34,13 @@ def allocate(study: PublicStudy) -> Allocation:
     return allocation
 
 
+def declared_budget(study: PublicStudy) -> PrivacyLoss:
+    with study.document.at("privacy"):
+        return PrivacyLoss.declared(study.settings.privacy)
+
+
 def level_shares(study: PublicStudy) -> tuple[tuple[Table, ...], list[tuple[Fraction, ...]]]:
-    """The measured tables, and their shares of the whole budget at each depth."""
+    """Return the measured tables, and their shares of the whole budget at each depth."""
     measure = {level: part for level, part in study.settings.measure.items() if part.share}
     whole = sum(part.share for part in measure.values())
     shares: list[dict[Table, Fraction]] = [{} for _ in study.tree.levels]
@@ -53,7 +55,7 @@ def level_shares(study: PublicStudy) -> tuple[tuple[Table, ...], list[tuple[Frac
 
 
 def _pass_on(pairs: tuple[Ints, Ints], profiles: list[tuple[Fraction, ...]], profile_of_node: Ints) -> None:
-    """An only child is the same area as its parent, and one measurement with both their shares beats two."""
+    """Move each only child's shares to its parent. They are the same area, and one precise measurement beats two."""
     parents, children = pairs
     before = np.column_stack([profile_of_node[parents], profile_of_node[children]])
     for mine, theirs in np.unique(before, axis=0):
@@ -64,7 +66,10 @@ def _pass_on(pairs: tuple[Ints, Ints], profiles: list[tuple[Fraction, ...]], pro
 
 
 def evenly_split(study: PublicStudy) -> PublicStudy:
-    """Equal shares for the levels, up to their caps, and in each for the total, published tables and detail."""
+    """Give equal shares to the levels, up to their caps, and in each to the total, published tables and detail.
+
+    This is the split for `topdown`. A plan counts on pooling and on a prior, and does very badly without them.
+    """
     levels, caps, shares = study.settings.areas.levels, study.settings.plan.caps, dict[str, Fraction]()
     names = ["total", *(study.settings.publish.tables or study.settings.attributes), "detailed"]
     for level in sorted(levels, key=lambda level: caps.get(level, 1)):

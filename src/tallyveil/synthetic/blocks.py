@@ -1,4 +1,4 @@
-"""Census blocks with their populations: invented, or from a file."""
+"""Census blocks and their populations, either invented or read from a file."""
 
 from dataclasses import replace
 
@@ -10,8 +10,8 @@ from tallyveil.errors import InputError
 from tallyveil.files.reader import TableSource, read_headings, read_table
 from tallyveil.files.total_rows import refuse_totals
 
-# About as in the United States.
-EMPTY_BLOCKS, PEOPLE_A_BLOCK, BLOCK_SPREAD = 0.28, 57, 1.15
+# These figures are roughly those of the United States.
+EMPTY_BLOCKS, PEOPLE_A_BLOCK, BLOCK_SIGMA = 0.28, 57, 1.15
 BLOCKS_A_GROUP, GROUPS_A_TRACT, TRACTS_A_COUNTY, COUNTIES_A_STATE = 33, 2.8, 27, 62
 TRIBAL_TRACTS, BLOCKS_A_PLACE, BLOCKS_A_DISTRICT = 0.015, 250, 600
 OVERLAYS = {"tribal_area": ["tribal_area"], "locality": ["locality", "place"], "school_district": ["school_district"]}
@@ -24,8 +24,9 @@ def invented_blocks(people: int, rng: np.random.Generator) -> pl.DataFrame:
     county = _runs(tract[-1] + 1, TRACTS_A_COUNTY, 1.1, 3000, rng)
     state = _runs(county[-1] + 1, COUNTIES_A_STATE, 0.3, 499, rng)
     # A block group holds about as many people whether it has few blocks or many.
-    size = rng.lognormal(0, BLOCK_SPREAD, count) * (rng.random(count) > EMPTY_BLOCKS) / np.bincount(group)[group] ** 0.8
-    size[0] += size.max() == 0
+    size = rng.lognormal(0, BLOCK_SIGMA, count) * (rng.random(count) > EMPTY_BLOCKS) / np.bincount(group)[group] ** 0.8
+    if not size.any():
+        size[0] = 1
     within_county = _position(county)
     parts = {
         2: state[county[tract[group]]] + 1,
@@ -38,7 +39,7 @@ def invented_blocks(people: int, rng: np.random.Generator) -> pl.DataFrame:
 
 
 def given_blocks(source: TableSource, rng: np.random.Generator) -> pl.DataFrame:
-    """Codes of overlays need be unique only within a state. Overlays that the file lacks are invented."""
+    """Read blocks from a file, and invent the overlays that it lacks. An overlay's codes may repeat between states."""
     headings = [heading.casefold() for heading in read_headings(source, ["block", "population"], "blocks")]
     found = {
         name: next((column for column in columns if column in headings), None) for name, columns in OVERLAYS.items()
@@ -57,12 +58,11 @@ def given_blocks(source: TableSource, rng: np.random.Generator) -> pl.DataFrame:
 
 
 def with_overlays(blocks: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-    """Each invented area is a run of a county's blocks, and so cuts across tracts."""
+    """Invent the missing overlays. Each area is a run of a county's blocks, and so cuts across tracts."""
     tract = blocks["block"].str.head(11).rle_id().to_numpy().astype(np.int64)
     place, district = (_runs(len(blocks), size, 0.9, 10**9, rng) for size in (BLOCKS_A_PLACE, BLOCKS_A_DISTRICT))
-    is_tribal = (rng.random(tract[-1] + 1) < TRIBAL_TRACTS)[tract] & (
-        _position(tract) < 0.6 * np.bincount(tract)[tract]
-    )
+    is_tribal = (rng.random(tract[-1] + 1) < TRIBAL_TRACTS)[tract]
+    is_tribal &= _position(tract) < 0.6 * np.bincount(tract)[tract]
     invented = {
         "tribal_area": (tract, is_tribal),
         "locality": (place, (rng.random(place[-1] + 1) < 0.65)[place]),
@@ -75,11 +75,12 @@ def with_overlays(blocks: pl.DataFrame, rng: np.random.Generator) -> pl.DataFram
     )
 
 
-def _runs(items: int, mean: float, spread: float, most: int, rng: np.random.Generator) -> Ints:
-    """For each item, the number of its run."""
-    lengths = np.rint(mean * rng.lognormal(-(spread**2) / 2, spread, items)).clip(1, most).astype(np.int64)
+def _runs(items: int, mean: float, sigma: float, most: int, rng: np.random.Generator) -> Ints:
+    """Cut the items into runs of log-normal length, and return the number of each item's run."""
+    lengths = np.rint(mean * rng.lognormal(-(sigma**2) / 2, sigma, items)).clip(1, most).astype(np.int64)
     return np.searchsorted(lengths.cumsum(), np.arange(items), side="right")
 
 
 def _position(run: Ints) -> Ints:
+    """Return each item's position within its run."""
     return np.arange(len(run)) - np.searchsorted(run, run)

@@ -21,7 +21,7 @@ GROUPS = np.array([57.8, 12.1, 0.7, 5.9, 0.2, 0.5, 4.1, 3.8, 0.35, 0.45, 0.08, 0
 AIAN, OTHER, SEVERAL = 2, 5, 6
 IN_COMBINATION = np.array([[1, 0.12, 0.13, 0.12, 0.03, 0.1], [1, 0.04, 0.05, 0.015, 0.004, 1]])  # [origin, race]
 
-# The spread of each group's log share: between counties, tracts and blocks.
+# The standard deviation of each group's log share between counties, tracts and blocks.
 CLUSTERING = np.array([0.6, 1.3, 0.8, 1.0, 1.0, 0.5, 0.3, 0.7, 0.9, 0.8, 0.8, 0.8, 0.9, 0.7]) * [[1.0], [1.0], [0.8]]
 AGE_CLUSTERING = np.array([0.25, 0.05, 0.35, 0.5])
 
@@ -32,12 +32,12 @@ RACE_COLUMNS = [f"{origin}{race}" for origin in ("NH", "H") for race in ("WA", "
 class Mix(NamedTuple):
     """Weights for each row, which is a county or a block."""
 
-    bands: Floats  # of age
-    groups: Floats
+    bands: Floats  # [row, age band]
+    groups: Floats  # [row, group]
 
 
 def read_counties(source: TableSource) -> dict[str, Mix]:
-    """From the Census Bureau's county population estimates. A county with blanks is left to the defaults."""
+    """Read the Census Bureau's county population estimates. A county with blanks is left to the defaults."""
     by_sex = [f"{column}_{sex}" for column in RACE_COLUMNS for sex in ("MALE", "FEMALE")]
     sheet = read_table(source, ["FIPS", *AGE_COLUMNS, *by_sex], "counties")
     if sheet.frame.is_empty():
@@ -56,7 +56,7 @@ def read_counties(source: TableSource) -> dict[str, Mix]:
 
 
 def block_mixes(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.Generator) -> Mix:
-    """Neighbours resemble each other, and together they come to their county's shares."""
+    """Draw each block's mix, so that neighbours resemble each other and together match their county's shares."""
     county, tract = (blocks["block"].str.head(n).rle_id().to_numpy().astype(np.int64) for n in (5, 11))
     usual = np.bincount(BAND_OF_AGE, AGES)
     own = [
@@ -67,10 +67,8 @@ def block_mixes(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.G
     wanted, people = Mix(*map(np.array, zip(*own, strict=True))), blocks["population"].to_numpy()
 
     def clustered(by_tract: Floats, by_block: Floats) -> Floats:
-        shape = (len(blocks), len(by_tract))
-        return np.asarray(
-            rng.lognormal(rng.normal(0, by_tract, (tract[-1] + 1, len(by_tract)))[tract], by_block, shape)
-        )
+        tracts = rng.normal(0, by_tract, (tract[-1] + 1, len(by_tract)))
+        return np.asarray(rng.lognormal(tracts[tract], by_block))
 
     groups = clustered(*CLUSTERING[1:])
     groups[blocks["tribal_area"].is_not_null().to_numpy(), AIAN] *= 40
@@ -81,7 +79,7 @@ def block_mixes(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.G
 
 
 def combination_weights() -> Floats:
-    """As [origin, combination], for the combinations of two races or more in the order of CENRACE."""
+    """Return the share of each combination of two races or more, as [origin, combination] in CENRACE's order."""
     sets = [list(races) for size in range(2, 7) for races in combinations(range(6), size)]
     weights = np.array([[IN_COMBINATION[origin, races].prod() for races in sets] for origin in (0, 1)])
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))

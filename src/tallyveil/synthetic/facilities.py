@@ -36,12 +36,12 @@ TYPES = np.array(
         (120, 20, 0, 48, 100, 0.55),
     ]
 )
-SIZE_SPREAD = 0.8
+SIZE_SIGMA = 0.8
 
 
 class Residents(NamedTuple):
     facilities: Ints  # [block, type]
-    block: Ints  # and these for each resident
+    block: Ints  # this and the rest have an entry for each resident
     kind: Ints
     sex: Ints
     age: Ints
@@ -51,7 +51,7 @@ def house_residents(population: Ints, rng: np.random.Generator) -> Residents:
     """Put each facility in a block with room for it. The rest of the block's people live in households."""
     rate, mean, youngest, typical, oldest, men = TYPES.T
     kind = np.repeat(np.arange(len(TYPES)), rng.poisson(rate / 100_000 * population.sum() / mean))
-    size = np.ceil(mean[kind] * rng.lognormal(-(SIZE_SPREAD**2) / 2, SIZE_SPREAD, len(kind))).astype(np.int64)
+    size = np.ceil(mean[kind] * rng.lognormal(-(SIZE_SIGMA**2) / 2, SIZE_SIGMA, len(kind))).astype(np.int64)
     order = np.argsort(population, kind="stable")
     before = np.append(0, population[order].cumsum())
     size = np.minimum(size, population.max())
@@ -64,12 +64,10 @@ def house_residents(population: Ints, rng: np.random.Generator) -> Residents:
         room[home] -= size[number]
         facilities[home, kind[number]] += size[number] > 0
     block, kind = homes.repeat(size), kind.repeat(size)
-    below, above = (
-        (typical - youngest)[kind] / 3.5,
-        np.minimum((oldest - typical) / 3, (typical - youngest) / 1.5)[kind],
-    )
+    below, above = (typical - youngest) / 3.5, np.minimum((oldest - typical) / 3, (typical - youngest) / 1.5)
     step = rng.normal(size=len(kind))
-    age = np.rint(typical[kind] + step * np.where(step < 0, below, above)).clip(youngest[kind], oldest[kind])
-    return Residents(
-        facilities, block, kind, (rng.random(len(kind)) > men[kind]).astype(np.int64), age.astype(np.int64)
+    age = np.rint(typical[kind] + step * np.where(step < 0, below[kind], above[kind])).clip(
+        youngest[kind], oldest[kind]
     )
+    sex = rng.random(len(kind)) > men[kind]
+    return Residents(facilities, block, kind, sex.astype(np.int64), age.astype(np.int64))

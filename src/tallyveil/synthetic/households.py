@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from tallyveil.arrays import Floats, Ints
 from tallyveil.jit import kernel
 
-Table = NDArray[np.int32]
+Persons = NDArray[np.int32]
 
 # The columns for persons. RELATION is the position in the `relgq` of dhc-persons, and HOME that of the householder.
 BLOCK, RELATION, SEX, AGE, HISPANIC, RACE, CITIZEN, HOME = range(8)
@@ -18,8 +18,8 @@ FOREIGN = np.array([0.015, 0.05, 0.01, 0.27, 0.1, 0.15, 0.04, 0.2, 0.15, 0.2, 0.
 
 
 @kernel
-def form_households(sizes: Ints, bands: Floats, ages: Floats, groups: Floats, mixed: Floats, seed: int) -> Table:
-    """So many people in each block. All weights are cumulative: `bands` and `groups` by block, `ages` by band."""
+def form_households(sizes: Ints, bands: Floats, ages: Floats, groups: Floats, mixed: Floats, seed: int) -> Persons:
+    """Draw `sizes` people in the blocks. Weights are cumulative: `bands` and `groups` by block, `ages` by band."""
     np.random.seed(seed)
     people, first = np.zeros((sizes.sum(), 8), np.int32), 0
     for block, size in enumerate(sizes):
@@ -40,7 +40,7 @@ def form_households(sizes: Ints, bands: Floats, ages: Floats, groups: Floats, mi
         last = heads[0] if size else 0
         for number in range(size):
             if own[number, HOME] < 0:
-                last = _take_in(own, number, heads[:count], last)
+                last = _add_dependant(own, number, heads[:count], last)
         for number in range(size):  # householders first, since the others take after them
             if own[number, HOME] == number:
                 _give_origin(own[number], groups[block], mixed)
@@ -48,9 +48,8 @@ def form_households(sizes: Ints, bands: Floats, ages: Floats, groups: Floats, mi
             head = own[number, HOME]
             if head != number and np.random.random() < LIKE_THE_HEAD:
                 own[number, HISPANIC], own[number, RACE] = own[head, HISPANIC], own[head, RACE]
-                own[number, CITIZEN] = own[head, CITIZEN] or np.random.random() < (
-                    0.85 if own[number, AGE] < 18 else 0.3
-                )
+                chance = 0.85 if own[number, AGE] < 18 else 0.3
+                own[number, CITIZEN] = own[head, CITIZEN] or np.random.random() < chance
             elif head != number:
                 _give_origin(own[number], groups[block], mixed)
         own[:, HOME] += first
@@ -59,7 +58,7 @@ def form_households(sizes: Ints, bands: Floats, ages: Floats, groups: Floats, mi
 
 
 @kernel
-def give_origins(people: Table, groups: Floats, mixed: Floats, seed: int) -> None:
+def give_origins(people: Persons, groups: Floats, mixed: Floats, seed: int) -> None:
     np.random.seed(seed)
     for person in people:
         _give_origin(person, groups[person[BLOCK]], mixed)
@@ -72,12 +71,12 @@ def _pick(cumulative: Floats) -> int:
 
 @kernel
 def _dependence(age: int) -> float:
-    """The chance of living in someone else's household, other than as their partner."""
+    """Return the chance of living in someone else's household, other than as their partner."""
     return 1.0 if age < 18 else max(0.9 * 0.88 ** (age - 18), 0.11 if age < 80 else 0.18)
 
 
 @kernel
-def _pair(own: Table, number: int, head: int) -> None:
+def _pair(own: Persons, number: int, head: int) -> None:
     age, same = own[head, AGE], np.random.random() < SAME_SEX
     married = np.random.random() < min(0.93, 0.035 * (age - 12))
     own[number, AGE] = min(max(age + int(np.rint(min(max(np.random.normal(0, 4), -15), 15))), 18), 115)
@@ -87,7 +86,7 @@ def _pair(own: Table, number: int, head: int) -> None:
 
 
 @kernel
-def _take_in(own: Table, number: int, heads: Ints, last: int) -> int:
+def _add_dependant(own: Persons, number: int, heads: Ints, last: int) -> int:
     """Look a few times for a householder of an age to be this person's parent. Return the one chosen."""
     age = own[number, AGE]
     head = last if np.random.random() < SIBLINGS_TOGETHER else heads[np.random.randint(len(heads))]
@@ -101,14 +100,14 @@ def _take_in(own: Table, number: int, heads: Ints, last: int) -> int:
 
 
 @kernel
-def _relation(age: int, gap: int, chance: float) -> int:
-    if gap > 45 and age < 45:
+def _relation(age: int, younger_by: int, chance: float) -> int:
+    if younger_by > 45 and age < 45:
         return GRANDCHILD if chance < 0.85 else RELATIVE
-    if gap >= 17 and age < 90:
+    if younger_by >= 17 and age < 90:
         if chance < 0.03:
             return FOSTER if age < 18 and chance < 0.005 else CHILD_IN_LAW if age >= 20 else RELATIVE
         return ADOPTED if chance < 0.05 else STEPCHILD if chance < 0.09 else CHILD
-    if gap <= -17:
+    if younger_by <= -17:
         return PARENT if chance < 0.6 else PARENT_IN_LAW if chance < 0.75 else RELATIVE
     if age < 15:
         return SIBLING if chance < 0.4 else RELATIVE
@@ -116,7 +115,7 @@ def _relation(age: int, gap: int, chance: float) -> int:
 
 
 @kernel
-def _give_origin(person: Table, groups: Floats, mixed: Floats) -> None:
+def _give_origin(person: Persons, groups: Floats, mixed: Floats) -> None:
     group = _pick(groups)
     hispanic, race = divmod(group, 7)
     person[HISPANIC], person[RACE] = hispanic, race if race < 6 else 6 + _pick(mixed[hispanic])

@@ -14,18 +14,18 @@ from tallyveil.synthetic import households as h
 from tallyveil.synthetic.demographics import AGES, BAND_OF_AGE, Mix, block_mixes, combination_weights
 from tallyveil.synthetic.facilities import house_residents
 
-VACANT, VACANCY_SPREAD = 0.11, 0.8  # homes for each occupied one
+VACANT, VACANCY_SIGMA = 0.11, 0.8  # vacant homes for each occupied one, and their variation between tracts
 
 
 @dataclass(frozen=True)
 class Population:
-    people: h.Table
+    people: h.Persons
     facilities: Ints  # [block, type]
-    occupied: Ints  # and these for each block
+    occupied: Ints  # [block]: housing units
     vacant: Ints
 
     def public_columns(self) -> dict[str, Ints]:
-        """Every column of numbers that a preset asks of the areas."""
+        """Return every numeric column that any preset needs in the file of areas."""
         detailed, major = (preset_settings(name)[0].bounds[1:] for name in ("dhc-persons", "pl94-persons"))
         major_of = _major_types()[h.FIRST_FACILITY :]
         return {
@@ -35,7 +35,7 @@ class Population:
         }
 
     def persons(self, preset: str, codes: pl.Series) -> pl.DataFrame:
-        """A row for each, with the number of their household, or null in group quarters."""
+        """Return a row for each person, with the number of their household, or null in group quarters."""
         table, (block, *values) = preset_settings(preset)[1].detailed, RECORDS[preset](self)
         household = pl.Series("household", self.people[:, h.HOME]).replace(-1, None)
         return pl.DataFrame([codes.gather(block), household, *table.labels(np.ravel_multi_index(values, table.shape))])
@@ -48,7 +48,7 @@ class Population:
 
 
 def populate(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.Generator) -> Population:
-    """Exactly each block's `population`. The blocks are in order, and make up whole counties."""
+    """Invent exactly each block's `population`. The blocks must be in order, and make up whole counties."""
     population, mix = blocks["population"].to_numpy(), block_mixes(blocks, counties, rng)
     residents, mixed = house_residents(population, rng), combination_weights().cumsum(axis=1)
     sizes, groups = population - np.bincount(residents.block, minlength=len(blocks)), mix.groups.cumsum(axis=1)
@@ -61,7 +61,7 @@ def populate(blocks: pl.DataFrame, counties: dict[str, Mix], rng: np.random.Gene
     h.give_origins(others, groups, mixed, int(rng.integers(2**32)))
     occupied = np.bincount(at_home[at_home[:, h.RELATION] <= h.HEAD, h.BLOCK], minlength=len(blocks))
     tract = blocks["block"].str.head(11).rle_id().to_numpy()
-    vacancy = VACANT * rng.lognormal(-(VACANCY_SPREAD**2) / 2, VACANCY_SPREAD, int(tract[-1]) + 1)[tract]
+    vacancy = VACANT * rng.lognormal(-(VACANCY_SIGMA**2) / 2, VACANCY_SIGMA, int(tract[-1]) + 1)[tract]
     return Population(
         np.vstack([at_home, others]), residents.facilities, occupied, rng.poisson(vacancy * (occupied + 0.5))
     )
@@ -96,8 +96,9 @@ def _units(population: Population) -> Columns:
 
 def _households(population: Population) -> Columns:
     people = population.people[population.people[:, h.HOME] >= 0]
-    block, relation, sex, age, hispanic, race, _, home = people.T
+    relation, age, home = people.T[[h.RELATION, h.AGE, h.HOME]]
     heads = np.flatnonzero(relation <= h.HEAD)
+    block, sex, hispanic, race = people[heads].T[[h.BLOCK, h.SEX, h.HISPANIC, h.RACE]]
 
     def having(members: Bools) -> Ints:
         return np.minimum(np.bincount(home[members], minlength=len(people))[heads], 1)
@@ -116,17 +117,7 @@ def _households(population: Population) -> Columns:
     elderly = having(age >= 60) + having(age >= 65) + having(age >= 75)
     multi = having(children) * with_a(h.PARENT, h.PARENT_IN_LAW, h.GRANDCHILD)
     band = np.searchsorted([25, 35, 45, 55, 60, 65, 75, 85], age[heads], side="right")
-    return [
-        block[heads],
-        sex[heads],
-        band,
-        hispanic[heads],
-        np.minimum(race[heads], 6),
-        np.minimum(size, 7),
-        kind,
-        elderly,
-        multi,
-    ]
+    return [block, sex, band, hispanic, np.minimum(race, 6), np.minimum(size, 7), kind, elderly, multi]
 
 
 RECORDS: dict[str, Callable[[Population], Columns]] = {

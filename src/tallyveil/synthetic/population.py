@@ -1,4 +1,4 @@
-"""A population for any study, which keeps the study's rules.
+"""Inventing a population for any study, which keeps the study's structural zeros and bounds.
 
 First each area gets a count for each class of cells that the bounds treat alike, in proportion to its
 public columns: this is what gathers people into group quarters. Then each person gets a cell of that
@@ -18,9 +18,9 @@ from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
 from tallyveil.study.tree import Tree
 
-CLUSTERING = 0.5  # the spread of a value's log odds among the leaves
-TAIL = 2.5
-SIZE_SPREAD = 0.25  # of an area's log size, about what its public columns predict
+CLUSTERING = 0.5  # the standard deviation of a value's log odds among the leaves
+TAIL = 2.5  # by default, a value's weight falls as its rank to this power
+SIZE_SIGMA = 0.25  # the standard deviation of an area's log size about what its public columns predict
 
 
 def synthesize(
@@ -30,7 +30,7 @@ def synthesize(
     shares: Mapping[str, ArrayLike] | None = None,
     clustering: Mapping[str, float] | None = None,
 ) -> Histograms:
-    """About this many people. `shares` weights an attribute's values; by default they tail off in order."""
+    """Invent about this many people. `shares` weights an attribute's values, which by default tail off in order."""
     schema, cells = study.schema, np.flatnonzero(study.rules.possible)
     weights = [
         np.asarray((shares or {}).get(attribute.name, _tailing_off(attribute)), float)
@@ -64,12 +64,12 @@ def _tailing_off(attribute: Variable) -> Floats:
 
 
 def _class_counts(study: PublicStudy, expected: Floats, covers: Bools, rng: np.random.Generator) -> Ints:
-    """Counts as [leaf, class], with about `expected` people in each class."""
-    pull = np.array(study.exposure(rng.lognormal(0, 1, study.tree.leaves)), float).T
+    """Draw counts as [leaf, class], with about `expected` people in each class."""
+    exposure = np.array(study.exposure(rng.lognormal(0, 1, study.tree.leaves)), float).T
     for bound, covered in zip(study.rules.bounds, covers, strict=True):
-        pull[np.ix_(bound.upper == 0, covered)] = 0
-    pull *= rng.lognormal(0, SIZE_SPREAD, pull.shape)
-    counts = rng.poisson(expected * pull / np.maximum(pull.sum(axis=0), 1e-300))
+        exposure[np.ix_(bound.upper == 0, covered)] = 0
+    exposure *= rng.lognormal(0, SIZE_SIGMA, exposure.shape)
+    counts = rng.poisson(expected * exposure / np.maximum(exposure.sum(axis=0), 1e-300))
     return _within_bounds(study, counts, covers) if len(covers) else counts
 
 
@@ -84,26 +84,26 @@ def _within_bounds(study: PublicStudy, counts: Ints, covers: Bools) -> Ints:
     if len(broken):
         by_leaf = kron(eye_array(len(broken), dtype=np.int64), csr_array(covers.astype(np.int64)), format="csr")
         targets = counts[broken].ravel().astype(float)
-        mended = nearest_whole(
+        repaired = nearest_whole(
             Between(by_leaf, lower[broken].ravel(), upper[broken].ravel()),
             Near(eye_array(len(targets), dtype=np.int64, format="csr"), targets, np.ones(len(targets))),
         )
-        if mended is None:
+        if repaired is None:
             raise InputError(f"{study.document.place('bounds')}: the bounds contradict each other.")
-        counts[broken] = mended.reshape(len(broken), -1)
+        counts[broken] = repaired.reshape(len(broken), -1)
     return counts
 
 
-def _drift(tree: Tree, values: int, spread: float, rng: np.random.Generator) -> Floats:
-    """A factor for each [leaf, value], to which each level adds an equal part."""
+def _drift(tree: Tree, values: int, sigma: float, rng: np.random.Generator) -> Floats:
+    """Draw a factor for each [leaf, value], to whose log variance each level adds an equal part."""
     log_odds = np.zeros((1, values))
     for depth in range(1, len(tree.levels)):
-        log_odds = rng.normal(log_odds[tree.ancestors(depth - 1, depth)], spread / np.sqrt(tree.finest))
+        log_odds = rng.normal(log_odds[tree.ancestors(depth - 1, depth)], sigma / np.sqrt(tree.finest))
     return np.exp(log_odds)
 
 
 def _choose(weights: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
-    """A column for each of `rows`, drawn by that row's weights."""
+    """Draw a column for each of `rows`, by that row's weights."""
     edges = np.cumsum(weights / weights.sum(axis=1, keepdims=True))  # row r covers r to r + 1
     columns = weights.shape[1]
     chosen: Ints = np.searchsorted(edges, rows + rng.random(len(rows))) - rows * columns

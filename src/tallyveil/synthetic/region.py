@@ -36,7 +36,7 @@ def write_region(folder: Path) -> None:
 
 
 def example() -> tuple[dict[str, Any], pl.DataFrame, pl.DataFrame]:
-    """The settings, the areas and the records of 600 people in six wards, which are the same every time."""
+    """Return the settings, areas and records of 600 people in six wards, which are the same every time."""
     settings = tomllib.loads((files("tallyveil.synthetic") / "example.toml").read_text(encoding="utf-8"))
     areas = pl.DataFrame({"town": ["East"] * 3 + ["West"] * 3, "ward": ["E1", "E2", "E3", "W1", "W2", "W3"]})
     rng = np.random.default_rng(0)

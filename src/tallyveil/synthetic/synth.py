@@ -1,10 +1,10 @@
-"""A synthetic population, as a study that extends a preset."""
+"""Writing a synthetic population as a study that extends a preset."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import polars as pl
@@ -27,6 +27,13 @@ DEFAULT_PEOPLE, MOST_PEOPLE, MOST_IN_A_COUNTY, PEOPLE_A_PART = 100_000, 500_000_
 COMPANIONS = {"dhc-persons": ["pl94-persons"], "housing-units": ["pl94-persons"], "pl94-persons": ["housing-units"]}
 
 
+class SynthReport(TypedDict):
+    studies: dict[str, str]  # the path of each preset's study
+    people: int
+    blocks: int
+    non_zero_cells: int
+
+
 def synth(
     out: str | PathLike[str],
     *,
@@ -37,17 +44,30 @@ def synth(
     households: bool = False,
     seed: int = 0,
     progress: bool = False,
-) -> dict[str, Any]:
-    """Invent households and persons, and write them to the new folder `out` as a study.
+) -> SynthReport:
+    """Invent households and persons, and write them as a study that extends a preset.
 
-    Give a number of `people` for an invented geography, or `blocks` with the columns `block` and `population`.
-    `counties` gives each county's ages and races. A seed gives the same population for every preset.
-    With `households`, persons get a row each and a column that names their household, for swapping.
+    Args:
+        out: The folder to write, which must be new.
+        preset: The preset that the study extends.
+        people: How many people to put in an invented geography. The default is 100,000.
+        blocks: In place of `people`, a path or a data frame with the columns `block` and `population`.
+        counties: The Census Bureau's county population estimates, for each county's ages and races.
+        households: Give each person a row and a column that names their household, for swapping.
+        seed: The same seed gives the same population, for every preset.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: An option or a file is faulty, or `out` is in use.
+
+    Examples:
+        >>> tv.synth("invented", people=500)["people"]
+        500
     """
     presets = [preset, *COMPANIONS.get(preset, [])]
     columns = list(dict.fromkeys(column for name in presets for column in number_columns(preset_settings(name)[0])))
     if people is not None and blocks is not None:
-        raise InputError("Give either a number of people or a file of blocks.")
+        raise InputError("Give either `people=` or `blocks=`, and not both.")
     if households and preset_settings(preset)[0].privacy.unit != "person":
         raise InputError(f'Only persons belong to households, and "{preset}" does not count persons.')
     if seed < 0 or not (people is None or 1 <= people <= MOST_PEOPLE):
@@ -56,7 +76,8 @@ def synth(
         rng, mixes = np.random.default_rng(seed), {} if counties is None else read_counties(counties)
         areas = invented_blocks(people or DEFAULT_PEOPLE, rng) if blocks is None else given_blocks(blocks, rng)
         parts, total = _whole_counties(areas), int(areas["population"].sum())
-        files = {name: ("records" if name == preset else name) + ".parquet" * (len(parts) == 1) for name in presets}
+        suffix = ".parquet" if len(parts) == 1 else ""  # several parts make a folder
+        files = {name: ("records" if name == preset else name) + suffix for name in presets}
 
         def write(number: int, rng: np.random.Generator) -> tuple[pl.DataFrame, int]:
             population, rows = populate(parts[number], mixes, rng), []
@@ -75,25 +96,15 @@ def synth(
         with ThreadPoolExecutor(cores()) as pool, progress_bar("Inventing people", len(parts), progress) as advance:
             numbers, cells = zip(*pool.map(write, range(len(parts)), rng.spawn(len(parts))), strict=True)
         areas.drop("population").hstack(pl.concat(numbers)).write_parquet(folder / AREAS)
-        studies = {name: folder / (STUDY if name == preset else f"{name}.toml") for name in presets}
+        studies = {name: str(folder / (STUDY if name == preset else f"{name}.toml")) for name in presets}
+        description = f"synthetic population of {total:,}, seed {seed}"
         for name, path in studies.items():
-            _write_study(
-                path,
-                name,
-                files[name],
-                f"synthetic population of {total:,}, seed {seed}",
-                households and name == preset,
-            )
-    return {
-        "studies": {name: str(path) for name, path in studies.items()},
-        "people": total,
-        "blocks": len(areas),
-        "non_zero_cells": sum(cells),
-    }
+            _write_study(Path(path), name, files[name], description, households and name == preset)
+    return SynthReport(studies=studies, people=total, blocks=len(areas), non_zero_cells=sum(cells))
 
 
 def _whole_counties(areas: pl.DataFrame) -> list[pl.DataFrame]:
-    """Runs of counties, each small enough to hold a row for every person."""
+    """Cut the blocks into runs of whole counties, each small enough to hold in memory with a row for every person."""
     first = np.flatnonzero(areas["block"].str.head(5).is_first_distinct())
     people = np.add.reduceat(areas["population"].to_numpy(), first)
     if people.max() > MOST_IN_A_COUNTY:
@@ -105,5 +116,6 @@ def _whole_counties(areas: pl.DataFrame) -> list[pl.DataFrame]:
 def _write_study(path: Path, preset: str, records: str, population: str, households: bool) -> None:
     name = f"{preset_settings(preset)[0].privacy.units.capitalize()} in a {population}"
     files = {"areas": {"file": AREAS}, "records": {"file": records, "count": "count", "dataset": name}}
-    files |= {"roles": {"household": "household"}} if households else {}
+    if households:
+        files["roles"] = {"household": "household"}
     write_draft(path, {"extends": preset, "title": f"{name} ({preset})", **files}, "Nobody here is a real person.")

@@ -1,7 +1,7 @@
-"""From the nodes' estimates to those of any set of leaves, by the best linear estimate on a tree.
+"""Estimates for any set of leaves, from those of the nodes, by least squares on a tree.
 
-Each node's estimate already pools those below it. Going down, what a family's estimates lack of their parent's is
-shared out in proportion to their variances (Hay and others, arXiv 0904.0942).
+Each node's estimate already pools those below it. In the downward pass, the difference between a parent's estimate and
+the sum of its children's is shared among them in proportion to their variances (Hay and others, arXiv:0904.0942).
 """
 
 from typing import NamedTuple
@@ -14,11 +14,11 @@ from tallyveil.uncertainty.nodes import NodeEstimates
 
 
 class AreaEstimates(NamedTuple):
-    """As [area, target]."""
+    """Every array is [area, target]. An estimate is the released count plus its shift."""
 
     shifts: Floats
     variances: Floats
-    modelled: Floats  # the part of the variance that no measurement bears on
+    modelled: Floats  # the part of the variance that comes from the model, for want of measurements
 
 
 class _LevelSums(NamedTuple):
@@ -31,19 +31,20 @@ class _LevelSums(NamedTuple):
 
 
 def for_areas(tree: Tree, nodes: NodeEstimates, members: Histograms) -> AreaEstimates:
-    """`members` has a row for each area, with a 1 for each of its leaves."""
+    """Return the estimates for some areas. `members` has a row for each area, with a 1 for each of its leaves."""
     levels = [_level(tree, nodes, depth) for depth in range(1, len(tree.levels))]
     shifts = nodes.shifts[:1]
     for level in levels:
-        lacking = (shifts - _sums(level.nodes.shifts, level.parent_of)) / level.family_variances
-        shifts = level.nodes.shifts + level.nodes.variances * lacking[level.parent_of]
+        residual = (shifts - _sums(level.nodes.shifts, level.parent_of)) / level.family_variances
+        shifts = level.nodes.shifts + level.nodes.variances * residual[level.parent_of]
     return AreaEstimates(np.asarray(members @ shifts), *_variances(levels, nodes, members))
 
 
 def _variances(levels: list[_LevelSums], nodes: NodeEstimates, members: Histograms) -> tuple[Floats, Floats]:
-    """An area's error is a weighted sum of its nodes' errors.
+    """Return each area's variance, and the modelled part of it.
 
-    Each step up parts that into what the family leaves open, given its parent, and a weight on the parent's error.
+    An area's error is a weighted sum of its nodes' errors. Each step up the tree splits that into the variance within
+    each family, conditional on its parent, and a weight on the parent's error.
     """
     entries, areas = members.sorted_indices().tocoo(), members.shape[0]
     area, node = entries.row.astype(np.int64), entries.col.astype(np.int64)
@@ -54,9 +55,9 @@ def _variances(levels: list[_LevelSums], nodes: NodeEstimates, members: Histogra
         group_of, area, node = np.cumsum(is_first) - 1, area[is_first], parent[is_first]
         mean = _sums(weights * own, group_of) / level.family_variances[node]
         outside = np.maximum(level.family_variances[node] - _sums(own, group_of), 0)
-        left_open = _sums(own * (weights - mean[group_of]) ** 2, group_of) + outside * mean**2
-        variances += _sums(left_open, area, areas)
-        modelled += _sums(left_open * level.has_modelled[node], area, areas)
+        conditional = _sums(own * (weights - mean[group_of]) ** 2, group_of) + outside * mean**2
+        variances += _sums(conditional, area, areas)
+        modelled += _sums(conditional * level.has_modelled[node], area, areas)
         weights = mean
     at_root = _sums(weights**2 * nodes.variances[0], area, areas)
     return variances + at_root, modelled + at_root * nodes.is_modelled[0]

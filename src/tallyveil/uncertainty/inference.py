@@ -1,4 +1,4 @@
-"""How wrong a release's counts may be, from its public files alone."""
+"""Intervals and unbiased estimates for a release's tables, from its public files alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from tallyveil.uncertainty.intervals import NEGLIGIBLE, Estimates, count_interva
 from tallyveil.uncertainty.nodes import Evidence, NodeEstimates
 from tallyveil.uncertainty.residuals import Residuals
 
-MAX_VALUES, VALUES_AT_ONCE, KEPT = 100_000_000, 2**21, 8
-SELDOM = 0.1  # a margin's interval may miss this often, beside the interval of a cell that it caps
+MAX_VALUES, VALUES_AT_ONCE, CACHED = 100_000_000, 2**21, 8
+MARGIN_MISSES = 0.1  # a margin's interval misses this share as often as the interval of a cell that it caps
 
 
 class Intervals(NamedTuple):
     low: Ints  # [area, cell]
     high: Ints
-    reliability: pl.Series  # laid flat
+    reliability: pl.Series  # [area, cell], flattened
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Inference:
     """What a release says of the true counts, as [area, cell] for the areas whose leaves are the rows of `members`."""
 
     study: PublicStudy
-    counts: Histograms  # the released ones
+    counts: Histograms  # the released counts
     residuals: Callable[[], Residuals]  # opened only when a figure needs them
     kept_measurements: bool  # false for release format 1, of which only the variances are known
 
@@ -42,7 +42,7 @@ class Inference:
         return multiplier(level, is_pure=self.study.settings.privacy.is_pure)
 
     def sums(self, members: Histograms, cell_of: Ints, cells: int) -> Ints:
-        """`cell_of` groups the schema's cells."""
+        """Return the released counts, with the schema's cells grouped by `cell_of`."""
         if members.shape[0] * cells > MAX_VALUES:
             raise InputError("This table is too large for intervals or rates. Choose a coarser one or larger areas.")
         return np.asarray((members @ (self.counts @ membership(cell_of, cells))).toarray())
@@ -57,7 +57,7 @@ class Inference:
         return Estimates(counts + found.shifts, found.variances, 2 * found.modelled > found.variances + NEGLIGIBLE)
 
     def intervals(self, members: Histograms, table: Table, level: float) -> Intervals:
-        """They are cut to what the rules allow, and stretched to hold the released count."""
+        """Return intervals that are clipped to what the rules allow, and then widened to hold the released count."""
         cell_of, (least, most) = self.study.schema.cells_in(table), self.limits(members, table)
         counts, true = self.sums(members, cell_of, table.size), self.estimates(members, cell_of, table.size)
         ceiling, is_free = np.maximum(self._ceiling(members, table, level), least), least < most
@@ -66,7 +66,7 @@ class Inference:
         return Intervals(np.minimum(low, counts).astype(np.int64), np.maximum(high, counts).astype(np.int64), words)
 
     def unbiased(self, members: Histograms, table: Table) -> tuple[Floats, Floats]:
-        """The best linear estimates and their standard errors, or not a number where nothing was measured."""
+        """Return the best linear unbiased estimates and their standard errors, or NaN where nothing was measured."""
         if not self.kept_measurements:
             raise InputError(
                 "This release is from tallyveil 0.1.0, which kept no measurements to make unbiased estimates from. "
@@ -75,7 +75,7 @@ class Inference:
 
         @cache
         def best(own: Table) -> tuple[Floats, Floats]:
-            """Each margin draws on more tables than the cells do, and they gain from it by inclusion and exclusion."""
+            """Improve the cells by inclusion and exclusion over their margins, which draw on more tables."""
             cell_of = self.study.schema.cells_in(own)
             found, shape = self._for_areas(members, cell_of, own.size, unbiased=True), (-1, *own.shape)
             plain = np.where(found.modelled > NEGLIGIBLE, np.nan, self.sums(members, cell_of, own.size) + found.shifts)
@@ -84,10 +84,10 @@ class Inference:
             for axes in (axes for number in every for axes in combinations(every, number)):
                 margin = Table("", tuple(each for axis, each in enumerate(own.variables, 1) if axis not in axes))
                 wanted, its_variance = (np.expand_dims(each, axes) for each in best(margin))
-                gap, together = wanted - plain.sum(axes, keepdims=True), noise.sum(axes, keepdims=True)
-                shares = np.where(np.isfinite(gap) & (its_variance < together), noise / together, 0)
+                residual, together = wanted - plain.sum(axes, keepdims=True), noise.sum(axes, keepdims=True)
+                shares = np.where(np.isfinite(residual) & (its_variance < together), noise / together, 0)
                 sign = 1 if len(axes) % 2 else -1
-                values += sign * shares * np.nan_to_num(gap)
+                values += sign * shares * np.nan_to_num(residual)
                 variances -= sign * shares**2 * (together - its_variance)
             return values, np.maximum(variances, 0)
 
@@ -95,18 +95,18 @@ class Inference:
         return values, np.where(np.isnan(values), np.nan, np.sqrt(variances * (variances > NEGLIGIBLE)))
 
     def _ceiling(self, members: Histograms, table: Table, level: float) -> Floats:
-        """A cell is no more than the margins that it lies in, which may be far better measured than it is."""
+        """Return an upper limit for each cell from the margins that it lies in, which may be far better measured."""
         margins = [Table("", ())] if table.variables else []
         margins += [Table("", (variable,)) for variable in table.variables if len(table.variables) > 1]
-        ceiling, times = np.full((members.shape[0], *table.shape), np.inf), self.multiplier(1 - (1 - level) * SELDOM)
+        ceiling, z = np.full((members.shape[0], *table.shape), np.inf), self.multiplier(1 - (1 - level) * MARGIN_MISSES)
         for margin in margins:
             true = self.estimates(members, self.study.schema.cells_in(margin), margin.size)
             shape = [len(variable.labels) if variable in margin.variables else 1 for variable in table.variables]
-            np.minimum(ceiling, count_interval(true, times)[1].reshape(-1, *shape), out=ceiling)
+            np.minimum(ceiling, count_interval(true, z)[1].reshape(-1, *shape), out=ceiling)
         return ceiling.reshape(members.shape[0], -1)
 
     def _for_areas(self, members: Histograms, cell_of: Ints, cells: int, *, unbiased: bool) -> AreaEstimates:
-        """Some cells at a time, since each needs figures for every node."""
+        """Estimate a batch of cells at a time, since each cell needs figures for every node."""
         evidence, step = self._evidence, 1 + VALUES_AT_ONCE // self.study.tree.size
 
         def some(first: int) -> AreaEstimates:
@@ -118,10 +118,10 @@ class Inference:
 
     @cached_property
     def _evidence(self) -> Callable[[bytes, int, bool], NodeEstimates]:
-        """The last few results are kept, since a workbook asks for each table in every kind of area."""
+        """`Evidence.at_nodes` with a small cache, since a workbook asks for each table in every kind of area."""
         evidence = Evidence(self.study, self.counts, self.residuals())
 
-        @lru_cache(KEPT)
+        @lru_cache(CACHED)
         def at_nodes(target_of: bytes, targets: int, unbiased: bool) -> NodeEstimates:
             return evidence.at_nodes(np.frombuffer(target_of, np.int32).astype(np.int64), targets, unbiased=unbiased)
 

@@ -22,7 +22,7 @@ from tallyveil.study.measurements import Measurements
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table
 
-# A node keeps its share of so many measurements in all, within these limits.
+# A node keeps an equal share of VALUES_IN_ALL measurements, within these limits.
 VALUES_IN_ALL, FEWEST_A_NODE, MOST_A_NODE = 2**26, 96, 2**15
 VALUES_A_FILE, VALUES_AT_ONCE = 2**22, 2**17  # the latter fit in the processor's cache
 MISSING = f"Some files are missing from the release's {RESIDUALS}/, and intervals need them all."
@@ -42,7 +42,7 @@ class Residuals(Protocol):
     def tables(self) -> list[Table]: ...
 
     def blocks(self, table: Table, depth: int) -> Iterator[ResidualBlock]:
-        """They cover the level in order, and all have the same cells. There are none if it has no measurements."""
+        """Yield blocks that cover the level in order and have the same cells, or none if it was not measured."""
 
 
 def keep_residuals(study: PublicStudy, noisy: Measurements, released: Histograms, folder: Path | None) -> KeptResiduals:
@@ -82,13 +82,13 @@ def keep_residuals(study: PublicStudy, noisy: Measurements, released: Histograms
 
 
 def _narrowed(residuals: Ints) -> NDArray[Any]:
-    """Transposed, in the smallest type that holds them."""
+    """Transpose the residuals, and convert them to the smallest type that holds them."""
     narrow = residuals.astype(np.min_scalar_type(-1 - max(residuals.max(), -residuals.min())))
     return np.ascontiguousarray(narrow.T)
 
 
 def _worth_keeping(noisy: Measurements, nodes: range, in_region: Ints, room: int) -> Ints:
-    """All of a level's queries if there is room. Otherwise the smallest tables, and then the fullest cells."""
+    """Choose a level's queries to keep: all if there is room, or else the smallest tables and the fullest cells."""
     sizes = np.diff(noisy.queries.offsets)
     runs = (noisy.variances(nodes[at : at + VALUES_A_FILE // 16]) for at in range(0, len(nodes), VALUES_A_FILE // 16))
     variances = np.min([own.min(axis=1) for own in runs], axis=0)
@@ -101,7 +101,7 @@ def _worth_keeping(noisy: Measurements, nodes: range, in_region: Ints, room: int
 
 
 class KeptResiduals:
-    """A file for each run of nodes, named by its depth and its first node."""
+    """Stored residuals, in a file for each run of nodes that is named by its depth and its first node."""
 
     def __init__(self, study: PublicStudy, files: Mapping[str, Path | bytes]) -> None:
         self._files, self._tree = dict(sorted(files.items())), study.tree
@@ -124,7 +124,7 @@ class KeptResiduals:
             raise InputError(MISSING)
 
     def _read(self, file_name: str, *names: str) -> list[Any]:
-        """Nothing, if the file does not have them."""
+        """Return these arrays from one file, or an empty list if it does not have them."""
         source = self._files[file_name]
         try:
             with source.open("rb") if isinstance(source, Path) else BytesIO(source) as file, np.load(file) as arrays:
@@ -134,7 +134,7 @@ class KeptResiduals:
 
 
 class LostResiduals:
-    """For a release that kept none: how noisy its measurements were, with residuals of 0."""
+    """A stand-in for a release that kept no residuals. It has the measurements' variances, and residuals of 0."""
 
     def __init__(self, allocation: Allocation) -> None:
         self.tables, self._allocation = list(allocation.tables), allocation

@@ -1,4 +1,4 @@
-"""Each cell's prior mean: what a child is expected to hold, before its single cells are looked at.
+"""Fitting each cell's prior mean, by a Poisson-gamma hierarchical generalised linear model.
 
     mean[cell, child] = base[cell, child] * size effect * main effects * interactions
 
@@ -8,6 +8,7 @@ child's size.
 
 The layers are fitted in turn, by Fisher scoring on the composite likelihood of the measured rows. A row's variance is
 its noise plus its cells' own variance, which `posterior.py` then resolves.
+See Lee and Nelder, doi:10.1111/j.2517-6161.1996.tb02105.x.
 """
 
 from typing import NamedTuple
@@ -20,9 +21,9 @@ from tallyveil.jit import kernel
 from tallyveil.proportional_fitting import add_up, add_up_layers, multiply, scale_to_totals
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
-SETTLED = 2.0  # standard deviations, by which a size may still move in the last round
-LARGE_ROOT = 20_000  # cells. Such a root gets a third of the rounds
-NEGLIGIBLE = 0.05  # a table with this part of the best one's information is skipped
+SETTLED = 2.0  # the fit stops when no size effect moves by this many standard deviations
+LARGE_ROOT = 20_000  # a root with this many cells gets a third of the rounds
+NEGLIGIBLE = 0.05  # a table is skipped if it has less than this share of the best table's information
 TINY = 1e-12
 
 
@@ -32,8 +33,8 @@ class Groups(NamedTuple):
     of_cell: Ints  # [cell, layer]
     starts: Ints  # the first group of each layer, and then the number of groups
     kind: Ints  # [group]: its row in the variances
-    informs: Bools  # [layer, table]
-    first_interaction: int  # a layer
+    informs: Bools  # [layer, table]: whether the table involves all of the layer's attributes
+    first_interaction: int  # the number of the first layer that is an interaction
 
 
 class Effects(NamedTuple):
@@ -52,7 +53,7 @@ class RowFits(NamedTuple):
 
 
 class GroupSums(NamedTuple):
-    """Each as [group, child]. The last two are of the log likelihood in the logarithm of the group's effect."""
+    """Sums as [group, child]. The score and the information are with respect to the log of the group's effect."""
 
     counts: Floats
     scores: Floats
@@ -70,6 +71,7 @@ def fit_effects(
     is_laplace: bool,
     is_sample: bool,
 ) -> Effects:
+    """Fit the effects. `tail` is the priors' degrees of freedom. `variation` is filled in only if `is_sample`."""
     means, shape, layers = base.copy(), (len(groups.kind), base.shape[1]), groups.of_cell.shape[1]
     effects, errors, factors = np.ones(shape), np.zeros(shape), np.empty(shape)
     sums = GroupSums(np.empty(shape), np.empty(shape), np.empty(shape))
@@ -81,11 +83,11 @@ def fit_effects(
     for turn in range(most_rounds * layers + 1):
         layer = turn % layers
         if layer == 1 % layers:
-            variation[:] = 0  # only the last round's counts
+            variation[:] = 0  # only the last round is kept
         if layer and groups.starts[layer + 1] - groups.starts[layer] == 1:
             continue
         if layer >= groups.first_interaction and turn < (FEWEST_ROUNDS - 1) * layers:
-            continue  # these are small, and need few steps once the main effects are near
+            continue  # interactions are small, and need few steps once the main effects are near
         tables = np.flatnonzero(useful[layer])
         _fit_rows(means, measured, tables, overdispersion, is_laplace, rows)
         _sum_groups(means, measured.row_of_cell, tables, rows, 1 + variances[-1, 1], groups, layer, sums)
@@ -106,7 +108,7 @@ def fit_effects(
 
 @kernel
 def _useful_tables(base: Floats, measured: Measured, informs: Bools) -> Bools:
-    """As [layer, table]. A table is worth the people whose rows it measures clearly."""
+    """Return which tables to use, as [layer, table]. A table's worth is the number of people in its clear rows."""
     rows, precision = measured.row_of_cell, measured.precision
     best = np.array([precision[row].max() for row in rows[0]])
     people, totals, worth = base.sum(axis=1), np.zeros(len(precision)), np.zeros(rows.shape[1])
@@ -125,7 +127,7 @@ def _useful_tables(base: Floats, measured: Measured, informs: Bools) -> Bools:
 
 @kernel
 def _fit_rows(means: Floats, measured: Measured, tables: Ints, cell: Floats, is_laplace: bool, fits: RowFits) -> None:
-    """Fill in `fits` for these tables, given the variance components of a `cell`.
+    """Fill in `fits` for these tables. `cell` holds a cell's relative variance and overdispersion.
 
     Laplace noise has a slope that is bounded, however large the residual. It is smoothed as a pseudo-Huber loss.
     """
@@ -143,14 +145,14 @@ def _fit_rows(means: Floats, measured: Measured, tables: Ints, cell: Floats, is_
                 weights[row, child] += mean * (dispersion + relative * mean)
         for row in range(first, stop):
             for child in range(children):
-                exactness, variance = precision[row, child], weights[row, child]
+                noise_precision, variance = precision[row, child], weights[row, child]
                 residual = noisy[row, child] - counts[row, child]
-                weights[row, child] = exactness / (1 + exactness * variance)
+                weights[row, child] = noise_precision / (1 + noise_precision * variance)
                 if is_laplace:
-                    smoothed = np.sqrt((0.5 + exactness * variance) ** 2 + 0.5 * exactness * residual**2)
-                    slopes[row, child] = exactness * residual / smoothed
+                    smoothed = np.sqrt((0.5 + noise_precision * variance) ** 2 + 0.5 * noise_precision * residual**2)
+                    slopes[row, child] = noise_precision * residual / smoothed
                     # A far residual lowers its row's weight, or a step with a bounded slope would fall far short.
-                    weights[row, child] = min(weights[row, child], exactness / smoothed)
+                    weights[row, child] = min(weights[row, child], noise_precision / smoothed)
                 else:
                     slopes[row, child] = weights[row, child] * residual
 
@@ -213,14 +215,11 @@ def _step(
     variation: Floats,
     is_sample: bool,
 ) -> float:
-    """Multiply each of the layer's effects by its step, which is left in `factors`.
-
-    Return the largest step, in standard deviations.
-    """
+    """Take a Fisher scoring step for one layer, into `factors`. Return the largest, in standard deviations."""
     first, stop, largest = groups.starts[layer], groups.starts[layer + 1], 0.0
     sizes = sums.counts[first:stop].sum(axis=0) + 2 * TINY
     for group in range(first, stop):
-        kind, everyone = groups.kind[group], sums.counts[group].sum() + TINY
+        kind, in_family = groups.kind[group], sums.counts[group].sum() + TINY
         relative, overdispersion = variances[kind, 0], variances[kind, 1]
         for child in range(effects.shape[1]):
             count, old = sums.counts[group, child] + TINY, effects[group, child]
@@ -235,7 +234,7 @@ def _step(
             largest = max(largest, (factor - 1) ** 2 * information)
             if is_sample:
                 # As in REML, an effect loses the freedom that the parent's count and the child's size take up.
-                freedom = (1 - count / everyone) * (1 - count / sizes[child] if layer else 1.0)
+                freedom = (1 - count / in_family) * (1 - count / sizes[child] if layer else 1.0)
                 seen, predicted = 2 * shape * (new - 1 - np.log(new)), freedom * information * errors[group, child]
                 part = relative / variance
                 variation[0, kind, 0] += part * seen
@@ -247,7 +246,7 @@ def _step(
 
 @kernel
 def _rescale(means: Floats, group_of: Ints, layer: int, factors: Floats, before: Floats) -> None:
-    """Apply a layer's factors. Unless they are the sizes' own, then restore the sizes to what they were `before`."""
+    """Apply a layer's factors. For any layer but the sizes, then restore the sizes to what they were `before`."""
     children, sizes = means.shape[1], group_of[:, 0]
     after = np.full((sizes.max() + 1, children), TINY)
     for cell in range(len(means)):
@@ -263,19 +262,19 @@ def _rescale(means: Floats, group_of: Ints, layer: int, factors: Floats, before:
 def _cell_variation(
     means: Floats, row_of: Ints, fits: RowFits, group_of: Ints, errors: Floats, own: Floats, variation: Floats
 ) -> None:
-    """Add to `variation`, as [(seen, predicted), component], that of the cells in the rows of one table."""
+    """Add the variation of one table's single cells to `variation`, which is [(seen, predicted), component]."""
     counts = add_up_layers(means, group_of, np.full(errors.shape, TINY))
     for cell, row in enumerate(row_of):
-        everyone = means[cell].sum()
+        in_family = means[cell].sum()
         for child in range(means.shape[1]):
             mean, count, weight = means[cell, child], fits.counts[row, child], fits.weights[row, child]
             reliability = weight * count * (1 + own[1] + own[0] * mean)
             # A residual is smaller than its variance predicts, by the leverage of the parent and of each fitted effect.
-            predicted = weight * max(1 - reliability * mean / everyone, 0.0)
+            predicted = weight * max(1 - reliability * mean / in_family, 0.0)
             for group in group_of[cell]:
                 leverage = weight * count * min(count, counts[group, child]) * errors[group, child]
                 predicted *= max(1 - leverage, 0.0)
-            seen = min(fits.slopes[row, child] ** 2, 30 * weight)  # one outlier must not decide
+            seen = min(fits.slopes[row, child] ** 2, 30 * weight)  # capped, so that one outlier cannot dominate
             # A row that is mostly noise counts for little: any slight misfit there would pass for a vast variance.
             for component, variance in enumerate((own[0] * mean**2, own[1] * mean)):
                 variation[0, component] += reliability**2 * variance * seen
@@ -284,7 +283,7 @@ def _cell_variation(
 
 @kernel
 def _dispersions(means: Floats, group_of: Ints, errors: Floats, own: Floats) -> Floats:
-    """A cell's `own` variance, and each effect's error in so far as the cell is the whole of its group."""
+    """Return each cell's variance over its mean: its `own`, plus its share of the error of each of its effects."""
     dispersions: Floats = 1 + own[1] + own[0] * means
     # An effect was fitted to the cell's own noise too, which the posterior will see again. So its error counts double.
     per_person = 2 * errors / add_up_layers(means, group_of, np.full(errors.shape, TINY))

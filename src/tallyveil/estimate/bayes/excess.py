@@ -1,8 +1,7 @@
-"""The excesses of unusual areas, found before the sweep and carried up the tree.
+"""Finding the excesses of unusual areas before the sweep, and adding them to the priors of the areas above.
 
-A parent's count is fixed before its children's. Unless it expects a child's outbreak, it has no cases to give.
-
-The measurements that are cheap enough to read for a whole level at once.
+A parent's counts are fixed before its children's, so a parent that does not expect a child's outbreak has no cases to
+pass down. The search uses only the small tables, which are cheap enough to read for a whole level at once.
 """
 
 from collections.abc import Callable
@@ -20,9 +19,55 @@ from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Table, yields
 
 TINY = 1e-100
-# Tables are read, smallest first, up to so many values over all areas. The levels being fitted get 80 cells at least.
+# Tables are read, smallest first, up to VALUES over all areas. The levels being fitted get FEWEST_CELLS at least.
 VALUES, FEWEST_CELLS = 1_000_000, 80
-MOST = 0.95  # of a count that an excess can be taken to be, since that too was measured with noise
+MOST_SHARE = 0.95  # an excess is at most this share of a count, since the count is itself only an estimate
+
+
+class Excesses:
+    """The outliers of every level, searched from the finest up. An area that contains an outlier is skipped."""
+
+    def __init__(
+        self,
+        study: PublicStudy,
+        pooled: Pooled,
+        depths: range,
+        sizes: Callable[[range], Floats],  # gives the public sizes of nodes
+        prior: ExcessPrior,
+        threads: Executor,
+    ) -> None:
+        self._tree, self._outliers, room = study.tree, list[Outlier](), VALUES // study.tree.size
+        for depth in range(study.tree.finest, depths.start - 1, -1) if prior.number else ():
+            nodes, taken = study.tree.nodes(depth), [outlier.first_leaf for outlier in self._outliers]
+            is_candidate = np.ones(len(nodes), bool)
+            is_candidate[study.tree.first_leaves[depth].searchsorted(taken, side="right") - 1] = False
+            if is_candidate.sum() < 2:  # an area is unusual only beside others
+                continue
+            tables = small_tables(study, pooled, nodes, max(room, FEWEST_CELLS) if depth in depths else room, threads)
+            # An unusual total is left to the area's size effect, which has a heavy tail of its own.
+            if tables := [each for each in tables if each.table.variables]:
+                search = partial(_search, sizes=sizes(nodes), is_candidate=is_candidate, prior=prior)
+                self._outliers += _outliers(study, depth, list(threads.map(search, tables)))
+        self._outliers.sort(key=lambda outlier: outlier.first_leaf)
+        self._first_leaves = np.array([outlier.first_leaf for outlier in self._outliers], np.int64)
+
+    def in_family(self, family: Family, base: Floats) -> Excess | None:
+        edges, depth = self._tree.edges(family.children, self._tree.finest), self._tree.depth_of(family.children.start)
+        within = self._outliers[slice(*self._first_leaves.searchsorted(edges[[0, -1]]))]
+        if not (within := [outlier for outlier in within if outlier.depth >= depth]):
+            return None
+        mean, variance = np.zeros((2, *base.shape))
+        for outlier in within:
+            child = edges.searchsorted(outlier.first_leaf, side="right") - 1
+            people, shares = outlier.shared_out(family.cells, base[:, child])
+            mean[:, child] += people
+            # An excess was measured with noise, and how it is divided among its cells is not known at all.
+            variance[:, child] += (people > 0) * (outlier.noise * shares + people**2 * (1 - shares))
+        mean = np.maximum(mean, -MOST_SHARE * base)
+        if len(family.parent):
+            granted = np.minimum(MOST_SHARE * family.parent / (np.maximum(mean, 0).sum(axis=1) + TINY), 1)
+            mean = np.where(mean > 0, mean * granted[:, None], mean)
+        return Excess(mean, variance)
 
 
 class SmallTable(NamedTuple):
@@ -32,7 +77,7 @@ class SmallTable(NamedTuple):
 
 
 def small_tables(study: PublicStudy, pooled: Pooled, nodes: range, room: int, threads: Executor) -> list[SmallTable]:
-    """The smallest measured tables, up to `room` cells together, and each of their margins."""
+    """Read the smallest measured tables, up to `room` cells in all, and pool them with their margins."""
     if min(table.size for table in pooled.tables) > room:
         return []
     precisions, offsets, chosen = pooled.precisions(nodes), pooled.queries.offsets, []
@@ -61,7 +106,7 @@ def small_tables(study: PublicStudy, pooled: Pooled, nodes: range, room: int, th
 
 
 def _cells_of(study: PublicStudy, fine: Table, coarse: Table) -> Ints:
-    """The coarse table's cell for each of the fine one's."""
+    """Return the coarse table's cell for each of the fine table's."""
     cell_of = np.zeros(fine.size, np.int64)
     cell_of[study.schema.grouping(fine)] = study.schema.grouping(coarse)
     return cell_of
@@ -81,15 +126,15 @@ class Outlier(NamedTuple):
     depth: int
     excess: TableCounts  # in the table where it stands out most
     noise: float  # that table's variance
-    make_up: list[TableCounts]  # for other attributes, the values that the area has a surplus of
+    composition: list[TableCounts]  # for other attributes, the values that the area has a surplus of
 
     def shared_out(self, cells: Ints, base: Floats) -> tuple[Floats, Floats]:
-        """The excess in each of these cells, and the part that each is of its cell of the table."""
+        """Return the excess in each of these cells, and each cell's share of the table's cell that it lies in."""
         group = self.excess.of_cell[cells]
         people = self.excess.people[group]
         weights, total = base * (people > 0), np.maximum(self.excess.people, 0).sum()
-        for surplus in self.make_up:
-            value, rest = surplus.of_cell[cells], max(total - surplus.people.sum(), (1 - MOST) * total)
+        for surplus in self.composition:
+            value, rest = surplus.of_cell[cells], max(total - surplus.people.sum(), (1 - MOST_SHARE) * total)
             by_surplus = surplus.people[value] / (np.bincount(value, weights)[value] + TINY)
             weights *= by_surplus + rest / (weights.sum() + TINY)
         weights = np.where(people > 0, weights, base)  # a hole takes from every cell alike
@@ -98,13 +143,13 @@ class Outlier(NamedTuple):
 
 
 class Excess(NamedTuple):
-    """In one family, as [cell, child]."""
+    """The excess in one family, as [cell, child]."""
 
     mean: Floats
     variance: Floats
 
     def taken_from(self, family: Family) -> Family:
-        """The family's ordinary part."""
+        """Return the family with this excess subtracted from its measurements and its parent."""
         rows, noisy = family.measured.row_of_cell, family.measured.noisy.copy()
         cells = np.flatnonzero(self.mean.any(axis=1))
         np.subtract.at(noisy, rows[cells], self.mean[cells, None])
@@ -112,58 +157,13 @@ class Excess(NamedTuple):
         return family._replace(parent=np.ceil(parent).astype(np.int64), measured=family.measured._replace(noisy=noisy))
 
     def added_to(self, means: Floats, dispersions: Floats) -> tuple[Floats, Floats]:
-        """The prior means and dispersions of the whole family, given those of its ordinary part."""
-        means = np.maximum(means + self.mean, (1 - MOST) * means)
+        """Return the prior means and dispersions of the whole family, given those of its ordinary part."""
+        means = np.maximum(means + self.mean, (1 - MOST_SHARE) * means)
         return means, dispersions + self.variance / (means + TINY)
 
 
-class Excesses:
-    def __init__(
-        self,
-        study: PublicStudy,
-        pooled: Pooled,
-        depths: range,
-        sizes: Callable[[range], Floats],
-        prior: ExcessPrior,
-        threads: Executor,
-    ) -> None:
-        """`sizes` gives the public size of some nodes. An area is not searched if one within it has an excess."""
-        self._tree, self._outliers, room = study.tree, list[Outlier](), VALUES // study.tree.size
-        for depth in range(study.tree.finest, depths.start - 1, -1) if prior.number else ():
-            nodes, taken = study.tree.nodes(depth), [outlier.first_leaf for outlier in self._outliers]
-            is_open = np.ones(len(nodes), bool)
-            is_open[study.tree.first_leaves[depth].searchsorted(taken, side="right") - 1] = False
-            if is_open.sum() < 2:  # an area is unusual only beside others
-                continue
-            tables = small_tables(study, pooled, nodes, max(room, FEWEST_CELLS) if depth in depths else room, threads)
-            # An unusual total is left to the area's size effect, which has a heavy tail of its own.
-            if tables := [each for each in tables if each.table.variables]:
-                search = partial(_search, sizes=sizes(nodes), is_open=is_open, prior=prior)
-                self._outliers += _outliers(study, depth, list(threads.map(search, tables)))
-        self._outliers.sort(key=lambda outlier: outlier.first_leaf)
-        self._first_leaves = np.array([outlier.first_leaf for outlier in self._outliers], np.int64)
-
-    def in_family(self, family: Family, base: Floats) -> Excess | None:
-        edges, depth = self._tree.edges(family.children, self._tree.finest), self._tree.depth_of(family.children.start)
-        within = self._outliers[slice(*self._first_leaves.searchsorted(edges[[0, -1]]))]
-        if not (within := [outlier for outlier in within if outlier.depth >= depth]):
-            return None
-        mean, variance = np.zeros((2, *base.shape))
-        for outlier in within:
-            child = edges.searchsorted(outlier.first_leaf, side="right") - 1
-            people, shares = outlier.shared_out(family.cells, base[:, child])
-            mean[:, child] += people
-            # An excess was measured with noise, and how it is divided among its cells is not known at all.
-            variance[:, child] += (people > 0) * (outlier.noise * shares + people**2 * (1 - shares))
-        mean = np.maximum(mean, -MOST * base)
-        if len(family.parent):
-            granted = np.minimum(MOST * family.parent / (np.maximum(mean, 0).sum(axis=1) + TINY), 1)
-            mean = np.where(mean > 0, mean * granted[:, None], mean)
-        return Excess(mean, variance)
-
-
 class Searched(NamedTuple):
-    """One table at one level."""
+    """The result of searching one table at one level."""
 
     table: Table
     excess: Floats  # [area, cell]
@@ -171,29 +171,27 @@ class Searched(NamedTuple):
     precision: Floats  # [area]
 
 
-def _search(small: SmallTable, sizes: Floats, is_open: Bools, prior: ExcessPrior) -> Searched:
+def _search(small: SmallTable, sizes: Floats, is_candidate: Bools, prior: ExcessPrior) -> Searched:
     table, noisy, precision = small
     excess, surplus = np.zeros((2, *noisy.shape))
-    if len(areas := np.flatnonzero(is_open & (precision > 0))) > 1:
+    if len(areas := np.flatnonzero(is_candidate & (precision > 0))) > 1:
         measured = noisy[areas], 1 / precision[areas], sizes[areas]
         excess[areas], surplus[areas], _ = excesses(*measured, fit_model(*measured, prior))
     return Searched(table, excess, surplus, precision)
 
 
 def _outliers(study: PublicStudy, depth: int, searched: list[Searched]) -> list[Outlier]:
-    """One outbreak shows in many tables. It is counted once, in the table where it stands out most from the noise."""
-    outliers, clarity = [], np.array([(each.excess**2).sum(axis=1) * each.precision for each in searched])
+    """Return the unusual areas. An outbreak shows in many tables, and is counted in the one where it is clearest."""
+    outliers, signal = [], np.array([(each.excess**2).sum(axis=1) * each.precision for each in searched])
     groupings = {each.table: study.schema.grouping(each.table) for each in searched}
-    for area in np.flatnonzero(clarity.any(axis=0)):
-        table, excess, _, precision = searched[clarity[:, area].argmax()]
-        make_up = [
+    for area in np.flatnonzero(signal.any(axis=0)):
+        table, excess, _, precision = searched[signal[:, area].argmax()]
+        composition = [
             TableCounts(groupings[other], surplus[area].copy())
             for other, _, surplus, _ in searched
             if len(other.variables) == 1 and not table.involves(other.variables[0].axis)
             if surplus[area].any() and excess[area].max() > 0
         ]
-        first_leaf = int(study.tree.first_leaves[depth][area])
-        outliers.append(
-            Outlier(first_leaf, depth, TableCounts(groupings[table], excess[area].copy()), 1 / precision[area], make_up)
-        )
+        first_leaf, own = int(study.tree.first_leaves[depth][area]), TableCounts(groupings[table], excess[area].copy())
+        outliers.append(Outlier(first_leaf, depth, own, 1 / precision[area], composition))
     return outliers

@@ -1,7 +1,4 @@
-"""The settings of `bayes`, and the steps by which it fits a family.
-
-Telling whether a family's fit has diverged.
-"""
+"""The `Bayes` estimator: its settings, and the steps by which it fits a family."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Ints
+from tallyveil.arrays import Floats
 from tallyveil.errors import InputError
 from tallyveil.estimate import least_squares
 from tallyveil.estimate.bayes.effects import Effects, Groups, draw_effects, fit_effects
@@ -21,36 +18,14 @@ from tallyveil.estimate.bayes.outliers import ExcessPrior, refitted
 from tallyveil.estimate.bayes.posterior import posterior
 from tallyveil.estimate.bayes.prior import Prior
 from tallyveil.estimate.estimator import Estimator, Fit, Splitter
-from tallyveil.estimate.family import Family
+from tallyveil.estimate.family import Family, Measured
 from tallyveil.estimate.pooling import Pooled
 from tallyveil.jit import kernel
 from tallyveil.proportional_fitting import add_up_layers
 from tallyveil.study.public import PublicStudy
 
-ABSURD = 30.0  # standard deviations from a measurement
-SAMPLE_SIZE, STEPS = 20_000, 5  # to fit a level's variances: its cells times children, and the passes over those
-
-
-def is_plausible(x: Floats, family: Family) -> bool:
-    return _worst_residual(x, *family.measured[:3]) < ABSURD
-
-
-def is_better_than(other: Floats, x: Floats, family: Family) -> bool:
-    """A parent's counts or a rule can keep every fit far from a measurement, so `other` must be clearly nearer."""
-    theirs, own = (_worst_residual(each, *family.measured[:3]) for each in (other, x))
-    return own > ABSURD + theirs
-
-
-@kernel
-def _worst_residual(x: Floats, rows: Ints, noisy: Floats, precision: Floats) -> float:
-    """In standard deviations. It is infinite if a count is not a number, or is too large to be rounded."""
-    if not (x < 2.0**44).all():
-        return np.inf
-    residuals, worst = add_up_layers(x, rows, -noisy), 0.0
-    for row in range(len(noisy)):
-        for child in range(x.shape[1]):
-            worst = max(worst, precision[row, child] * residuals[row, child] ** 2)
-    return float(np.sqrt(worst))
+DIVERGED = 30.0  # a fit has diverged if it is this many standard deviations from a measurement
+SAMPLE_SIZE, STEPS = 20_000, 5  # a level's variances are fitted to this many cells times children, in so many steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,45 +34,31 @@ class Bayes(Estimator):
 
     No setting affects the privacy guarantee. docs/method.md gives the model and what each part of it earns.
 
-    Parameters
-    ----------
-    size, main_effect, interaction, cell
-        How much an area's total, its share of one value, its share of a combination of values and a single cell
-        stray from what its parent suggests. Each is a pair, (relative variance, overdispersion), that stands until
-        the measurements show otherwise.
-    root_widening
-        The root has no parent to resemble, so its variances are these times as large.
-    prior_groups
-        How many well-measured groups those defaults count as.
-    degrees_of_freedom
-        Of the effects' Student t priors. Fewer give heavier tails.
-    outlier_deviations
-        Beyond this many standard deviations from its prior, a cell's own measurement widens that prior.
-    prior_excesses
-        How many excesses, such as outbreaks, a table is presumed to have. More keep smaller ones, and believe
-        more noise. With 0, none is looked for.
-    excess_scale
-        In people. The density of an excess falls as (scale + excess)^-1.5.
-    hole_share
-        The share of excesses that are negative.
-    sum_weight
-        The most that a well-measured sum's precision is multiplied by, since its cells tend to err together.
-    toward_median
-        How far the finest counts move from their means toward their medians, in third moments over variances.
-        The median itself is at about 1/6, which overstates large areas.
-    resolving_variance
-        The noise variance at which a table is taken to half resolve an effect. An effect measured with far more noise
-        is drawn at random, so that not every area looks mixed.
+    Args:
+        size: How far an area's total departs from what its parent suggests, as (relative variance, overdispersion).
+        main_effect: The same for an area's share of one value. These pairs hold until measurements show otherwise.
+        interaction: The same for an area's share of a combination of values.
+        cell: The same for a single cell.
+        root_widening: The factor on those variances at the root, which has no parent to resemble.
+        prior_groups: How many well-measured groups those defaults count as.
+        degrees_of_freedom: The degrees of freedom of the effects' Student t priors. Fewer give heavier tails.
+        outlier_deviations: A measurement beyond this many standard deviations from a cell's prior widens that prior.
+        prior_excesses: How many excesses, such as outbreaks, a table is presumed to have. More keep smaller ones, and
+            believe more noise. With 0, none is looked for.
+        excess_scale: The density of an excess falls as (excess_scale + excess)^-1.5, in people.
+        hole_share: The share of excesses that are negative.
+        sum_weight: The most that a well-measured sum's precision is multiplied by, as its cells tend to err together.
+        toward_median: How far the finest counts move from their means toward their medians, in third moments over
+            variances. The median itself is at about 1/6, which overstates large areas.
+        resolving_variance: The noise variance at which a table half resolves an effect. An effect measured with far
+            more noise is drawn at random, so that not every area looks mixed.
 
-    Raises
-    ------
-    InputError
-        If a setting is out of its range.
+    Raises:
+        InputError: A setting is out of its range.
 
-    Examples
-    --------
-    >>> Bayes(prior_excesses=50).prior_excesses
-    50
+    Examples:
+        >>> tv.Study.example().simulate(estimator=tv.Bayes(prior_excesses=50)).statement["estimator_settings"]
+        {'prior_excesses': 50}
     """
 
     name = "bayes"
@@ -132,7 +93,7 @@ class Bayes(Estimator):
 
 
 class _Ordinary(NamedTuple):
-    """A family less its excess, with what is expected of it before any effect."""
+    """A family with its excess taken out, and the counts expected of it before any effect."""
 
     family: Family
     base: Floats
@@ -169,7 +130,7 @@ class _BayesSplitter(Splitter):
         return partial(self._fit, self.fit_variances(families, defaults), depth == self._tree.finest)
 
     def fit_variances(self, families: Iterator[Family], defaults: Floats) -> Floats:
-        """Empirical Bayes on a sample of the families. The last row of variances is the cells'."""
+        """Fit the variance components to a sample of families by empirical Bayes. The last row is the cells'."""
         sample, size = [], 0
         while size < SAMPLE_SIZE and (family := next(families, None)):
             sample.append(self._ordinary(family))
@@ -217,9 +178,27 @@ class _BayesSplitter(Splitter):
         return fit_effects(base, family.parent, family.measured, groups, variances, tail, self._is_laplace, is_sample)
 
     def _fall_back(self, x: Floats, family: Family) -> Floats:
-        """Expectation propagation can diverge where noise is nearly nothing, or absurd. Least squares cannot."""
+        """Try least squares, since expectation propagation can diverge where noise is tiny or enormous."""
         other = least_squares.fit(family.parent, family.measured, family.limits)
-        if not is_better_than(other, x, family):
+        # A parent's counts or a rule can keep every fit far from a measurement, so the other must be clearly nearer.
+        if _worst_residual(x, family.measured) <= DIVERGED + _worst_residual(other, family.measured):
             return x
         self.fallbacks.add(family.children)
         return other
+
+
+def is_plausible(x: Floats, family: Family) -> bool:
+    return _worst_residual(x, family.measured) < DIVERGED
+
+
+@kernel
+def _worst_residual(x: Floats, measured: Measured) -> float:
+    """Return the largest residual in standard deviations, or infinity if a count is NaN or too large to round."""
+    if not (x < 2.0**44).all():
+        return np.inf
+    rows, noisy, precision, _ = measured
+    residuals, worst = add_up_layers(x, rows, -noisy), 0.0
+    for row in range(len(noisy)):
+        for child in range(x.shape[1]):
+            worst = max(worst, precision[row, child] * residuals[row, child] ** 2)
+    return float(np.sqrt(worst))

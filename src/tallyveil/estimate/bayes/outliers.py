@@ -1,14 +1,10 @@
-"""Counts of one small table that are far from what is ordinary, such as an outbreak, a campus or a hole.
+"""Detecting outliers in one small table, such as an outbreak, a campus or a hole.
 
     count[area, cell] = ordinary + excess,    noisy = count + noise
 
-The ordinary count is negative binomial. Its mean is the area's public size, times the cell's rate in the region,
-times an effect for the area. The excess is 0 in most cells, and has a heavy tail in the rest.
-
-The step that fits variance components.
-
-A pair of them, (relative, overdispersion), adds  relative * m^2 + overdispersion * m  to the variance of a count
-of mean m.
+The ordinary count is negative binomial. Its mean is the area's public size, times the cell's rate in the region, times
+an effect for the area. The excess has a spike-and-slab prior (Johnstone and Silverman, doi:10.1214/009053604000000030):
+it is 0 in most cells, and has a heavy tail in the rest.
 """
 
 from math import lgamma
@@ -20,41 +16,31 @@ from tallyveil.arrays import Floats
 from tallyveil.jit import kernel
 
 OVER_RELAXATION = 1.5  # plain steps converge slowly
-SAMPLE_VALUES, FEWEST_AREAS, STEPS = 5_000, 200, 8  # for fitting the model
-ORDINARY = 2.0  # standard deviations, within which no count can be an outlier
+SAMPLE_VALUES, FEWEST_AREAS, STEPS = 5_000, 200, 8  # the size of the sample that fits the model, and its steps
+ORDINARY = 2.0  # a count within this many standard deviations is never an outlier
 # The variance components: of the area's effect, and of a cell's count in proportion to its mean and to its square.
 AREA, OVERDISPERSION, RELATIVE = range(3)
 
 
-def refitted(variances: Floats, defaults: Floats, seen: Floats, predicted: Floats, prior_groups: float) -> Floats:
-    """Scale each component by the ratio of the variation seen to the variation that it predicts.
-
-    This is MacKay's fixed point for the marginal likelihood (doi 10.1162/neco.1992.4.3.415). The default counts as
-    `prior_groups` well-measured groups, and so holds wherever the measurements say little.
-    """
-    ratio = (seen + prior_groups) / (predicted + prior_groups * variances / defaults)
-    return np.asarray(np.where(np.isfinite(ratio), variances * ratio**OVER_RELAXATION, defaults))
-
-
 class ExcessPrior(NamedTuple):
-    """What is believed before any table is seen. `Bayes` explains these."""
+    """The prior on excesses, before any table is seen. `Bayes` documents these settings."""
 
     variances: Floats
     number: float
     scale: float
     hole_share: float
-    is_laplace: bool  # the continuous twin of geometric noise, or else Gaussian
+    is_laplace: bool  # whether the noise is Laplace, which stands in for geometric, or Gaussian
 
 
 class OutlierModel(NamedTuple):
     rates: Floats  # [cell]: people for each unit of size
     components: Floats
-    chance: float  # that a count has an excess
+    chance: float  # the probability that a count has an excess
     prior: ExcessPrior
 
 
 def fit_model(noisy: Floats, noise: Floats, sizes: Floats, prior: ExcessPrior) -> OutlierModel:
-    """`noisy` is as [area, cell], and `noise` is each area's variance."""
+    """Fit the model by empirical Bayes. `noisy` is [area, cell], and `noise` is each area's noise variance."""
     rates = np.maximum(noisy.sum(axis=0), 0.3 * np.sqrt(noise.sum())) / sizes.sum()
     step = max(1, len(noisy) // max(FEWEST_AREAS, SAMPLE_VALUES // len(rates)))
     sample = noisy[::step].copy(), noise[::step].copy(), sizes[::step].copy()
@@ -71,25 +57,25 @@ def fit_model(noisy: Floats, noise: Floats, sizes: Floats, prior: ExcessPrior) -
 
 @kernel
 def excesses(noisy: Floats, noise: Floats, sizes: Floats, model: OutlierModel) -> tuple[Floats, Floats, Floats]:
-    """Each count's excess, which is 0 unless one is more likely than not.
+    """Return each count's excess and its surplus, and the variation as [(seen, predicted), component].
 
-    Also return its surplus: how far it is above its prediction, wherever that is not ordinary. Last comes the variation
-    that each component shows, and below it that which it predicts.
+    The excess is 0 unless one is more likely than not. The surplus is the residual, if it is above `ORDINARY` standard
+    deviations, and otherwise 0.
     """
     excess, surplus, variation = np.zeros(noisy.shape), np.zeros(noisy.shape), np.zeros((2, 3))
     base, weights, own = np.empty(len(model.rates)), np.empty(len(model.rates)), np.empty((2, 3))
     for area in range(len(noisy)):
         for cell in range(len(base)):
             base[cell] = sizes[area] * model.rates[cell]
-        worst = _judge_area(noisy[area], noise[area], base, model, -1, weights, excess[area], surplus[area], own)
-        if worst >= 0:  # an outlier distorts the area's effect, so the cells are judged again without it
-            _judge_area(noisy[area], noise[area], base, model, worst, weights, excess[area], surplus[area], own)
+        worst = _test_area(noisy[area], noise[area], base, model, -1, weights, excess[area], surplus[area], own)
+        if worst >= 0:  # an outlier distorts the area's effect, so the cells are tested again without it
+            _test_area(noisy[area], noise[area], base, model, worst, weights, excess[area], surplus[area], own)
         variation += own
     return excess, surplus, variation
 
 
 @kernel
-def _judge_area(
+def _test_area(
     noisy: Floats,
     noise: float,
     base: Floats,
@@ -100,7 +86,7 @@ def _judge_area(
     surplus: Floats,
     variation: Floats,
 ) -> int:
-    """Fill in the last four arrays, and return the likeliest outlier, or -1."""
+    """Fill in the last four arrays for one area, and return the cell that is the likeliest outlier, or -1."""
     components, effect, precision, weighted = model.components, 1.0, 0.0, 0.0
     for _ in range(2):
         precision, weighted = 1 / components[AREA], 1 / components[AREA]
@@ -108,7 +94,7 @@ def _judge_area(
             weights[cell] = 0 if cell == left_out else base[cell] / (noise + _variance(base[cell] * effect, components))
             precision, weighted = precision + weights[cell] * base[cell], weighted + weights[cell] * noisy[cell]
         effect = max(weighted / precision, 0.1 / np.sqrt(precision))
-    variation[:], worst, its_odds = 0, -1, 0.0
+    variation[:], worst, worst_odds = 0, -1, 0.0
     variation[0, AREA], variation[1, AREA] = (
         (weighted / precision - 1) ** 2 / components[AREA],
         1 - 1 / (precision * components[AREA]),
@@ -124,8 +110,8 @@ def _judge_area(
             log_odds += log_bayes_factor(noisy[cell], noise, mean, variance, model.prior)
         excess[cell] = max(noisy[cell], 0) - mean if log_odds > 0 else 0
         surplus[cell] = max(noisy[cell] - mean, 0) if square > ORDINARY**2 else 0
-        if log_odds > its_odds:
-            worst, its_odds = cell, log_odds
+        if log_odds > worst_odds:
+            worst, worst_odds = cell, log_odds
         if log_odds <= 0:
             for component, part in ((OVERDISPERSION, mean), (RELATIVE, mean**2)):
                 share = components[component] * part / (variance + noise)
@@ -141,7 +127,7 @@ def _variance(mean: float, components: Floats) -> float:
 
 @kernel
 def log_bayes_factor(noisy: float, noise: float, mean: float, variance: float, prior: ExcessPrior) -> float:
-    """How much likelier a measurement is with an excess than without. The tail is wide beside the noise."""
+    """Return the log likelihood ratio of an excess against none. The tail is taken to be much wider than the noise."""
     is_laplace = prior.is_laplace
     if noisy > mean:
         scale = prior.scale + ORDINARY * np.sqrt(variance)
@@ -156,18 +142,18 @@ def log_bayes_factor(noisy: float, noise: float, mean: float, variance: float, p
 
 @kernel
 def ordinary_density(noisy: float, noise: float, mean: float, variance: float, is_laplace: bool) -> float:
-    """Of a negative binomial count plus noise. Under wide noise, people are counted in groups to shorten the sum."""
+    """Return the density of a negative binomial count plus noise. Wide noise lets the sum step over groups."""
     group = max(1.0, np.sqrt(noise) / 4)
     noisy, noise, mean = noisy / group, max(noise / group**2, 0.25), mean / group
     dispersion = max(variance / group**2 / mean, 1.01)
-    keep, shape, reach = 1 - 1 / dispersion, mean / (dispersion - 1), 10 * np.sqrt(noise)
+    ratio, shape, reach = 1 - 1 / dispersion, mean / (dispersion - 1), 10 * np.sqrt(noise)
     first, density = int(max(0.0, noisy - reach)), 0.0
     chance = np.exp(
-        lgamma(shape + first) - lgamma(shape) - lgamma(first + 1) + first * np.log(keep) - shape * np.log(dispersion)
+        lgamma(shape + first) - lgamma(shape) - lgamma(first + 1) + first * np.log(ratio) - shape * np.log(dispersion)
     )
     for count in range(first, int(max(noisy, 0) + reach) + 1):
         density += chance * noise_density(noisy - count, noise, is_laplace)
-        chance *= keep * (shape + count) / (count + 1)
+        chance *= ratio * (shape + count) / (count + 1)
     return density / group
 
 
@@ -176,3 +162,14 @@ def noise_density(value: float, variance: float, is_laplace: bool) -> float:
     if is_laplace:
         return float(np.exp(-abs(value) * np.sqrt(2 / variance)) / np.sqrt(2 * variance))
     return float(np.exp(-value * value / (2 * variance)) / np.sqrt(2 * np.pi * variance))
+
+
+def refitted(variances: Floats, defaults: Floats, seen: Floats, predicted: Floats, prior_groups: float) -> Floats:
+    """Take one step of fitting variance components: scale each by the variation seen over the variation predicted.
+
+    This is MacKay's fixed point for the marginal likelihood (doi:10.1162/neco.1992.4.3.415). The default counts as
+    `prior_groups` well-measured groups, and so holds wherever the measurements say little. The components (relative,
+    overdispersion) add  relative * m^2 + overdispersion * m  to the variance of a count of mean m.
+    """
+    ratio = (seen + prior_groups) / (predicted + prior_groups * variances / defaults)
+    return np.asarray(np.where(np.isfinite(ratio), variances * ratio**OVER_RELAXATION, defaults))

@@ -1,7 +1,7 @@
-"""The posterior mean of each cell of a family, by expectation propagation (Minka, arXiv 1301.2294).
+"""The posterior mean of each cell of a family, by expectation propagation (Minka, arXiv:1301.2294).
 
 Each cell has a negative binomial prior and its own measurement, which are handled exactly. Measured sums, limits
-and the parent's counts tie the cells together, and are handled as if the cells were Gaussian: each such row has a
+and the parent's counts couple the cells, and are handled as if the cells were Gaussian: each such row has a
 Lagrange multiplier, which moves a cell's mean in proportion to its variance. The two steps alternate.
 """
 
@@ -16,16 +16,16 @@ from tallyveil.jit import kernel
 from tallyveil.proportional_fitting import add_up
 
 MOST_ROUNDS, PASSES, LAST_PASSES, LIMIT_PASSES = 12, 4, 40, 100
-SETTLED = 5.0  # people, by which a round may still have to correct a sum
-CONVERGED = 0.1  # people, or standard deviations of its noise if that is more, by which a sum may still move
-TOLERANCE = 0.03  # people, by which the children may miss their parent
-NEGLIGIBLE = 0.03  # a table is skipped if no sum has a prior variance of this part of its noise
-SOFTNESS = 0.3  # a variance, which keeps exact sums from freezing a whole number in place too early
+SETTLED = 5.0  # the rounds stop when no sum needs a correction of this many people
+CONVERGED = 0.1  # the passes stop when no sum moves this far, in people or, if more, in its noise's deviations
+TOLERANCE = 0.03  # the children may miss their parent by this many people
+NEGLIGIBLE = 0.03  # a table is skipped if no sum has a prior variance of this share of its noise
+VARIANCE_FLOOR = 0.3  # keeps a noiseless sum from freezing a cell at an integer too early
 TINY = 1e-9
 
 
 class Sums(NamedTuple):
-    """Rows that each want their sum from `low` to `high`, give or take `noise`. Most arrays are [row, child]."""
+    """Rows whose sums should lie from `low` to `high`, with the variance `noise`. Most arrays are [row, child]."""
 
     rows: Ints  # [layer, cell], or -1 where the row does nothing
     spans: Ints  # [layer]: its first row, and the one after its last
@@ -33,18 +33,18 @@ class Sums(NamedTuple):
     high: Floats
     noise: Floats
     multiplier: Floats
-    variance: Floats  # of the row's cells together
+    variance: Floats  # the total variance of the row's cells
 
 
 class Cells(NamedTuple):
-    """Each as [cell, child]."""
+    """The state of each cell. Every array is [cell, child]."""
 
     own_precision: Floats
     own_weighted: Floats  # the cell's own measurement, times its precision
     mean: Floats
     variance: Floats  # given the cell's prior and its own measurement, but not the sums
     tilt: Floats  # the sum of the multipliers on the cell
-    cavity_precision: Floats  # with which the sums alone would fix it
+    cavity_precision: Floats  # the precision with which the sums alone would fix the cell
 
 
 def posterior(
@@ -58,17 +58,17 @@ def posterior(
     toward_median: float,
     resolving_variance: float,
 ) -> Floats:
-    """Each cell's estimate, given its prior mean and its prior variance over that mean. `Bayes` explains the rest."""
-    family = reconciled(family)
-    cells, sums = _terms(family.measured, family.limits)
+    """Estimate each cell, given its prior mean and its prior variance over that mean. `Bayes` documents the rest."""
+    measured = family.measured._replace(noisy=reconciled(family.parent, family.measured))
+    cells, sums = _terms(measured, family.limits)
     # Laplace noise must be about this much further out to be as rare as Gaussian noise is at a few deviations.
     noise_scale = 2.0 if is_laplace else 1.0
     dispersions = _widened(means, dispersions, cells, float(outlier_deviations), noise_scale)
     sums = _weighted(sums, means * dispersions, cells.own_precision, float(sum_weight))
     _propagate(means, dispersions, family.parent, cells, sums, float(toward_median), float(resolving_variance))
     # Measured sums that disagree settle slowly, and by far less than their noise. The limits and the total matter more.
-    is_firm = (sums.spans[:, 0] >= len(family.measured.noisy)) | (sums.spans[:, 0] == family.measured.total_row)
-    _balance(family.parent, cells, _only(sums, is_firm), LIMIT_PASSES, True, True)
+    is_constraint = (sums.spans[:, 0] >= len(family.measured.noisy)) | (sums.spans[:, 0] == family.measured.total_row)
+    _balance(family.parent, cells, _only(sums, is_constraint), LIMIT_PASSES, non_negative=True, strict=True)
     return cells.mean
 
 
@@ -84,12 +84,12 @@ def _propagate(
 ) -> None:
     for round_ in range(MOST_ROUNDS):
         _update_cells(means, dispersions, cells, 0.0, resolving_variance)
-        correction = _balance(parent, cells, sums, PASSES, False, True)
+        correction = _balance(parent, cells, sums, PASSES, non_negative=False, strict=True)
         _update_cavities(len(parent) > 0, cells, sums)
         if round_ and correction < SETTLED:
             break
     _update_cells(means, dispersions, cells, toward_median, resolving_variance)
-    _balance(parent, cells, sums, LAST_PASSES, True, False)
+    _balance(parent, cells, sums, LAST_PASSES, non_negative=True, strict=False)
 
 
 @kernel
@@ -99,7 +99,7 @@ def _only(sums: Sums, layers: Bools) -> Sums:
 
 @kernel
 def _widened(means: Floats, dispersions: Floats, cells: Cells, deviations: float, noise_scale: float) -> Floats:
-    """The cells' heavy tail. Whatever of a squared residual lies beyond `deviations` is added to the prior variance."""
+    """Give the cells a heavy tail, by adding to the prior variance any squared residual beyond `deviations`."""
     widened = dispersions.copy()
     for cell in range(len(means)):
         for child in range(means.shape[1]):
@@ -113,23 +113,23 @@ def _widened(means: Floats, dispersions: Floats, cells: Cells, deviations: float
 
 @kernel
 def _weighted(sums: Sums, variances: Floats, own_precision: Floats, most_weight: float) -> Sums:
-    """Without the tables that tell nothing beside the prior, and with more weight on each sum that tells much.
+    """Drop the tables that add nothing to the prior, and raise the weight of each well-measured sum.
 
-    Independent cells leave their sum little room. But the parent's counts are only estimates, and their errors move
-    many of a child's cells the same way. So where a sum is well measured, the prior gives way to it.
+    If the cells were independent, the prior would fix their sum tightly. But the parent's counts are only estimates,
+    and their errors move many of a child's cells the same way. So a well-measured sum should outweigh the prior.
     """
     room, left = np.zeros(sums.low.shape), variances / (1 + variances * own_precision)
-    is_telling, noise = np.zeros(len(sums.rows), np.bool_), sums.noise
+    is_informative, noise = np.zeros(len(sums.rows), np.bool_), sums.noise
     for layer, rows in enumerate(sums.rows):
         span = slice(sums.spans[layer, 0], sums.spans[layer, 1])
         add_up(variances, rows, room)
-        is_telling[layer] = (room[span] >= NEGLIGIBLE * noise[span]).any()
+        is_informative[layer] = (room[span] >= NEGLIGIBLE * noise[span]).any()
         room[span] = 0
         add_up(left, rows, room)
     for row in range(len(noise)):
         for child in range(noise.shape[1]):
             noise[row, child] /= min(max(room[row, child] / (noise[row, child] + TINY), 1.0), most_weight)
-    return _only(sums, is_telling)
+    return _only(sums, is_informative)
 
 
 @kernel
@@ -145,7 +145,7 @@ def _update_cells(
             if prior > 0:
                 weighted = own_weighted[cell, child] + tilt[cell, child] + cavity * means[cell, child]
                 mean, variance, third = moments(prior, dispersions[cell, child], own + cavity, weighted)
-                # A cell that is hardly measured has its shift applied to the child's size, and not to its make-up.
+                # A cell that is hardly measured shifts the child's size, and leaves its composition alone.
                 shift = min(mean, toward_median * third / (variance + TINY))
                 unresolved = 1 / (1 + resolving_variance * own)
                 means[cell, child] = mean - shift * (1 - unresolved)
@@ -161,7 +161,7 @@ def _update_cells(
 
 @kernel
 def moments(prior: float, dispersion: float, precision: float, weighted: float) -> tuple[float, float, float]:
-    """The mean, variance and third moment of a count n with weights  NB(n) exp(weighted n - precision n^2 / 2).
+    """Return the mean, variance and third moment of n under the weights  NB(n) exp(weighted n - precision n^2 / 2).
 
     The negative binomial has mean `prior` and variance `prior * dispersion`. Small counts are summed term by
     term. Large ones use a Gaussian at the mode, corrected for skew.
@@ -181,8 +181,8 @@ def moments(prior: float, dispersion: float, precision: float, weighted: float) 
             skew = (shape - 1) / (shape + mode) * (1 / mode + 1 / (shape + mode)) / mode
             third = min(max(skew / curvature**3, 0.0), 2 / curvature**1.5)
             return mode + min(0.5 * third * curvature, mode), 1 / curvature, third
-    lean, weight, total, first, second, third = weighted - precision * (start + 0.5), 1.0, 1.0, 0.0, 0.0, 0.0
-    growth, decay = keep * np.exp(min(lean, 60.0)), np.exp(-precision)
+    log_slope, weight, total, first, second, third = weighted - precision * (start + 0.5), 1.0, 1.0, 0.0, 0.0, 0.0
+    growth, decay = keep * np.exp(min(log_slope, 60.0)), np.exp(-precision)
     for step in range(1, 400):
         ratio = growth * (shape + start + step - 1) / (start + step)
         weight *= ratio
@@ -192,8 +192,8 @@ def moments(prior: float, dispersion: float, precision: float, weighted: float) 
         third += weight * step * step * step
         if (max(growth, ratio) < 0.9 and weight * step <= 0.02 * first * (1 - ratio)) or total > 1e200:
             break
-        lean -= precision
-        growth = growth * decay if lean + precision < 60 else keep * np.exp(min(lean, 60.0))
+        log_slope -= precision
+        growth = growth * decay if log_slope + precision < 60 else keep * np.exp(min(log_slope, 60.0))
     first /= total
     variance = max(second / total - first * first, 0.0)
     return start + first, variance, third / total - 3 * first * variance - first**3
@@ -243,29 +243,29 @@ def _terms(measured: Measured, limits: Limits) -> tuple[Cells, Sums]:
 
 
 @kernel
-def _balance(parent: Ints, cells: Cells, sums: Sums, passes: int, last: bool, strict: bool) -> float:
-    """Move the means until the sums and the parent are satisfied, and the last time until none is negative.
+def _balance(parent: Ints, cells: Cells, sums: Sums, passes: int, non_negative: bool, strict: bool) -> float:
+    """Move the means until they satisfy the sums and the parent, and return the largest move of a sum.
 
-    Return the largest move of a sum.
+    With `strict`, the passes also go on until the parent is met within `TOLERANCE` and no mean had to be raised to 0.
     """
-    step, stale, largest = np.empty(sums.variance.shape), True, 0.0
+    step, is_stale, largest = np.empty(sums.variance.shape), True, 0.0
     for _ in range(passes):
-        for layer in range(len(sums.rows) if stale else 0):
+        for layer in range(len(sums.rows) if is_stale else 0):
             sums.variance[sums.spans[layer, 0] : sums.spans[layer, 1]] = 0
             add_up(cells.variance, sums.rows[layer], sums.variance)
         people, moved = _balance_rows(cells, sums, step)
         largest, shared = max(largest, people), _balance_columns(parent, cells)
-        stale = last and _empty_negatives(cells.mean, cells.variance)
-        if moved < CONVERGED and not (strict and (stale or shared > TOLERANCE)):
+        is_stale = non_negative and _empty_negatives(cells.mean, cells.variance)
+        if moved < CONVERGED and not (strict and (is_stale or shared > TOLERANCE)):
             break
     return largest
 
 
 @kernel
 def _balance_rows(cells: Cells, sums: Sums, step: Floats) -> tuple[float, float]:
-    """Set each row's multiplier to its best value given the others, and return the largest move of a sum.
+    """Set each row's multiplier to its best value given the others.
 
-    That is given in people, and as `CONVERGED` measures it.
+    Return the largest move of a sum, both in people and in the units of `CONVERGED`.
     """
     layers, spans, low, high, noise, multiplier, row_variance = sums
     mean, variance, tilt, largest = cells.mean, cells.variance, cells.tilt, 0.0
@@ -291,6 +291,7 @@ def _balance_rows(cells: Cells, sums: Sums, step: Floats) -> tuple[float, float]
 
 @kernel
 def _balance_columns(parent: Ints, cells: Cells) -> float:
+    """Make each cell's children sum to the parent, and return the largest correction."""
     mean, variance, tilt, largest = cells.mean, cells.variance, cells.tilt, 0.0
     for cell in range(len(parent)):
         missing, column_variance = float(parent[cell]), 1e-300
@@ -306,7 +307,7 @@ def _balance_columns(parent: Ints, cells: Cells) -> float:
 
 @kernel
 def _empty_negatives(mean: Floats, variance: Floats) -> bool:
-    """Set cells below 0 to 0 and make them stiffer, so that others take up the difference. Were there any?"""
+    """Raise negative means to 0 and cut their variances, so that others make up for it. Return whether any mattered."""
     found = False
     for cell in range(len(mean)):
         for child in range(mean.shape[1]):
@@ -319,15 +320,15 @@ def _empty_negatives(mean: Floats, variance: Floats) -> bool:
 
 @kernel
 def _update_cavities(has_parent: bool, cells: Cells, sums: Sums) -> None:
-    """A sum fixes a cell only as well as its noise and the variance of its other cells allow."""
+    """Update the cavity precisions. A sum fixes a cell only as well as its noise and its other cells allow."""
     layers, _, _, _, noise, multiplier, row_variance = sums
     variance, cavity = cells.variance, cells.cavity_precision
     for cell in range(len(cavity)):
-        column_variance = variance[cell].sum() + SOFTNESS
+        column_variance = variance[cell].sum() + VARIANCE_FLOOR
         for child in range(cavity.shape[1]):
             cavity[cell, child] = has_parent / (column_variance - variance[cell, child])
         for row in layers[:, cell]:
             if row >= 0:
                 for child in range(cavity.shape[1]):
-                    others = row_variance[row, child] - variance[cell, child] + SOFTNESS
+                    others = row_variance[row, child] - variance[cell, child] + VARIANCE_FLOOR
                     cavity[cell, child] += (multiplier[row, child] != 0) / (noise[row, child] + others)

@@ -16,9 +16,9 @@ from tallyveil.study.schema import Schema, Table, refines
 from tallyveil.study.tree import LevelSums
 
 LEAST_SIZE = 0.3  # an area whose public size is 0 may still have people
-LEAST_EXPOSURE = 1e-3  # and until soft bounds are repaired, so may one with no facility
-SCALINGS = 3  # of proportional fitting
-FLOOR = 0.3  # standard deviations: the least that a measured margin is taken to be
+LEAST_EXPOSURE = 1e-3  # an area with no facility may have residents too, until soft bounds are repaired
+PASSES = 3  # of proportional fitting
+FLOOR = 0.3  # a measured margin is taken to be at least this many standard deviations above 0
 
 
 class Prior:
@@ -41,7 +41,7 @@ class Prior:
         self._informs = np.array([[True] * len(tables), *informs])
 
     def sizes(self, nodes: range) -> Floats:
-        """The public size of each, for the class of cells that has most of it, such as people in homes."""
+        """Return each node's public size for the largest class of cells, such as people in households."""
         largest = self._exposure.at(range(1))[:, 0].argmax()
         return np.asarray(np.maximum(self._exposure.at(nodes)[largest], LEAST_SIZE))
 
@@ -50,24 +50,24 @@ class Prior:
         return Groups(rows.of_cell, rows.starts, self._kind[rows.queries], self._informs, 1 + self.orders.count(1))
 
     def base(self, family: Family, groups: Groups) -> Floats:
-        """The counts to expect as [cell, child], before any effect."""
+        """Return the counts to expect as [cell, child], before any effect."""
         limits = family.limits
         exposure = np.maximum(self._exposure.at(family.children), LEAST_EXPOSURE)[self._class_of_cell[family.cells]]
-        exposure *= least_squares.allowed_cells(limits.row_of_cell, limits.upper)
+        exposure *= least_squares.allowed_cells(limits)
         if len(family.parent):
             base = exposure * (family.parent / exposure.sum(axis=1))[:, None]
         else:
             base = _from_margins(family, groups) * (exposure > 0)
-        # Where a table of many cells is known exactly, it says far more than any public column.
+        # An invariant of many cells says far more than any public column.
         layer = np.searchsorted(limits.row_of_cell[0], len(limits.lower)) - 1
         rows = limits.row_of_cell[:, layer]
         if rows.max() - rows[0] >= self._classes and (limits.lower[rows[0] :] == limits.upper[rows[0] :]).all():
-            fit_proportionally(base, [(rows, limits.lower)], family.parent, SCALINGS)
+            fit_proportionally(base, [(rows, limits.lower)], family.parent, PASSES)
         return np.asarray(base)
 
 
 def _terms(schema: Schema, tables: Sequence[Table]) -> list[Table]:
-    """Every variable, and then each measured table of several, unless it is so fine that the cells stand for it."""
+    """Return the model's terms: each variable, and each measured cross-table with at most half the schema's cells."""
     variables = dict.fromkeys([*schema.attributes, *(variable for table in tables for variable in table.variables)])
     crossed = [table for table in tables if len(table.variables) > 1 and 2 * table.size <= schema.size]
     terms = [*(Table(variable.name, (variable,)) for variable in variables), *crossed]
@@ -75,7 +75,7 @@ def _terms(schema: Schema, tables: Sequence[Table]) -> list[Table]:
 
 
 def _from_margins(family: Family, groups: Groups) -> Floats:
-    """The root has no parent to resemble, so it starts from proportional fitting to its measured margins."""
+    """Return the root's base. It has no parent to resemble, so this is a proportional fit to its measured margins."""
     (rows, noisy, precision, _), limits = family.measured, family.limits
     rows, first_rows = np.ascontiguousarray((rows - rows[0]).T), rows[0]
     layers, margins = np.ascontiguousarray((groups.of_cell - groups.of_cell[0]).T), []
@@ -90,7 +90,7 @@ def _from_margins(family: Family, groups: Groups) -> Floats:
         if weight.all():
             margins.append((group, np.maximum(margin, FLOOR / np.sqrt(weight))[:, None]))
     base = np.ones((len(family.cells), 1))
-    fit_proportionally(base, margins, family.parent, SCALINGS)
+    fit_proportionally(base, margins, family.parent, PASSES)
     first = limits.row_of_cell[:, min(1, limits.row_of_cell.shape[1] - 1)]
     known = slice(first[0], first.max() + 1) if first[0] < len(limits.lower) else slice(1)
     people = np.clip(base.sum(), limits.lower[known].sum(), limits.upper[known].sum())

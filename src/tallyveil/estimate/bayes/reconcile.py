@@ -1,27 +1,24 @@
 """Making a family's precise tables agree with each other and with the parent.
 
-Each step is the least-squares adjustment for one thing that any real counts satisfy. It therefore changes the
-likelihood of no possible answer, and only spares `posterior.py` the slow work of settling the disagreement.
+Each step is the least-squares adjustment for one identity that all true counts satisfy. So it leaves the
+likelihood of feasible counts as it was, and only spares `posterior.py` the slow work of settling the disagreement.
 """
 
 import numpy as np
 
 from tallyveil.arrays import Floats, Ints
-from tallyveil.estimate.family import Family
+from tallyveil.estimate.family import Measured
 from tallyveil.jit import kernel
 
-PRECISE = 0.03  # of the best table's precision
+PRECISE = 0.03  # a table takes part if it has this share of the best table's precision
 SWEEPS = 3
 
 
-def reconciled(family: Family) -> Family:
-    noisy = _reconcile(family.parent, *family.measured[:3])
-    return family._replace(measured=family.measured._replace(noisy=noisy))
-
-
 @kernel
-def _reconcile(parent: Ints, rows: Ints, measured: Floats, precision: Floats) -> Floats:
-    noisy, least = measured.copy(), np.array([precision[row].min() for row in rows[0]])
+def reconciled(parent: Ints, measured: Measured) -> Floats:
+    """Return the adjusted measurements as [row, child]."""
+    rows, precision = measured.row_of_cell, measured.precision
+    noisy, least = measured.noisy.copy(), np.array([precision[row].min() for row in rows[0]])
     tables = np.flatnonzero(least > PRECISE * least.max())
     if len(tables) < 2:
         return noisy
@@ -43,7 +40,7 @@ def _reconcile(parent: Ints, rows: Ints, measured: Floats, precision: Floats) ->
 
 @kernel
 def _nests(rows: Ints, fine: int, coarse: int, above: Ints) -> bool:
-    """Whether each fine row lies in one coarse row, which is then noted in `above`."""
+    """Return whether each fine row lies in one coarse row, and write that coarse row in `above`."""
     for cell in range(len(rows)):
         above[rows[cell, fine]] = rows[cell, coarse]
     for cell in range(len(rows)):  # noqa: SIM110 (Numba has no generators here)
@@ -71,7 +68,7 @@ def _agree(noisy: Floats, variance: Floats, above: Ints, fine: int, fine_end: in
 
 @kernel
 def _agree_on_totals(noisy: Floats, variance: Floats, starts: Ints, ends: Ints) -> None:
-    """Tables that do not nest still count the same people."""
+    """Make the tables' totals agree, since even tables that do not nest count the same people."""
     totals, together = np.zeros((len(starts), noisy.shape[1])), np.zeros((len(starts), noisy.shape[1]))
     for table in range(len(starts)):
         for row in range(starts[table], ends[table]):

@@ -1,1 +1,1 @@
-"""A study's rules, as limits that the sweep can keep family by family."""
+"""A study's invariants and bounds, turned into limits that the sweep can enforce one family at a time."""

@@ -1,11 +1,8 @@
-"""A study's rules as limits on the nodes of each level.
+"""A study's invariants and bounds, as limits on the nodes of each level.
 
-A parent must be left in a state from which its children can keep their own rules. Summing the children's
-limits is always necessary for that. It is enough when `bounds.py` says so and no exact table lies below,
-or when there are no bounds and the exact tables below nest. Otherwise `margins.py` looks ahead. A bound
-that an exact table of the leaves settles is left out.
-
-Arranging bounds in layers, so that summing them up the tree tells a parent all it needs to know.
+A parent's counts must let its children keep their own rules. The parent must always be within the sums of its
+children's limits. That is sufficient if `packed` says so and no invariant lies below, or if there are no bounds and the
+invariants below nest. Otherwise `margins.py` looks ahead.
 """
 
 from collections.abc import Sequence
@@ -26,67 +23,38 @@ from tallyveil.study.schema import Schema, Table, Variable, crossed, refines
 from tallyveil.study.tree import LevelSums, Tree
 
 
-class Packed(NamedTuple):
-    packs: list[list[Bound]]  # those of one pack share no cell
-    sums_suffice: bool
+def level_rules(study: PublicStudy, invariants: Sequence[InvariantCounts]) -> list[LevelRules]:
+    """Return the rules for each depth. A bound is left out if an invariant of the leaves already decides it."""
+    tree, possible = study.tree, study.rules.possible
+    tables = [InvariantLayer(counts, study) for counts in invariants]
+    in_leaves = [table.grouping[possible] for table in tables if table.depth == tree.finest]
+    unsettled = [
+        bound
+        for bound in study.rules.hard
+        if not any(refines(table, bound.cells[possible].astype(np.int64)) for table in in_leaves)
+    ]
+    packs, alone_suffice = packed(unsettled)
+    bounds = [BoundLayer(pack, tree) for pack in packs]
 
+    @cache
+    def arranged(*layers: Layer) -> tuple[tuple[Layer, ...], bool]:
+        """Sort the layers from coarse to fine, and say whether they nest."""
+        ordered = sorted(layers, key=lambda layer: np.count_nonzero(np.bincount(layer.grouping[possible])))
+        groupings = (layer.grouping[possible] for layer in ordered)
+        return tuple(ordered), all(refines(fine, coarse) for coarse, fine in pairwise(groupings))
 
-def packed(bounds: Sequence[Bound]) -> Packed:
-    """Sums suffice if each bound stands alone, or forms a pair with one inside it. Otherwise it is a first fit."""
-    bounds = _merged(bounds)
-    packs: list[list[Bound]] = [[], []]
-    for bound in bounds:
-        others = [other for other in bounds if other is not bound and (other.cells & bound.cells).any()]
-        if not others:
-            packs[0].append(bound)
-            packs[1].append(bound)
-        elif len(others) > 1 or not (_inside(bound, others[0]) or _inside(others[0], bound)):
-            return Packed(_first_fit(bounds), sums_suffice=False)
-        elif _inside(others[0], bound):
-            outer, *halves = _tightened(bound, others[0])
-            packs[0].append(outer)
-            packs[1] += halves
-    needed = packs if len(packs[1]) > len(packs[0]) else packs[: bool(bounds)]
-    return Packed(needed, sums_suffice=True)
+    @cache
+    def rules_for(*layers: Layer, sums_suffice: bool) -> LevelRules:
+        """Levels with the same layers share one object, and so build their rounding chain once."""
+        return LevelRules(study.schema, *arranged(*layers), sums_suffice)
 
-
-def _merged(bounds: Sequence[Bound]) -> list[Bound]:
-    """One bound for each set of cells."""
-    merged: dict[bytes, Bound] = {}
-    for bound in bounds:
-        if same := merged.get(key := bound.cells.tobytes()):
-            bound = Bound(bound.cells, np.maximum(bound.lower, same.lower), np.minimum(bound.upper, same.upper))
-        merged[key] = bound
-    return list(merged.values())
-
-
-def _inside(inner: Bound, outer: Bound) -> bool:
-    return not (inner.cells & ~outer.cells).any()
-
-
-def _tightened(outer: Bound, inner: Bound) -> tuple[Bound, Bound, Bound]:
-    """The exact ranges of the outer count, the inner one and their difference.
-
-    Together they describe a generalised polymatroid. So whole numbers within their sums over several areas can
-    always be shared among those areas.
-    """
-    lower, upper = np.maximum(outer.lower, inner.lower), np.minimum(outer.upper, inner.upper)
-    return (
-        Bound(outer.cells, lower, outer.upper),
-        Bound(inner.cells, inner.lower, upper),
-        Bound(outer.cells & ~inner.cells, np.maximum(lower - upper, 0), outer.upper - inner.lower),
-    )
-
-
-def _first_fit(bounds: Sequence[Bound]) -> list[list[Bound]]:
-    packs: list[list[Bound]] = []
-    for bound in bounds:
-        fits = [pack for pack in packs if not any((bound.cells & other.cells).any() for other in pack)]
-        if fits:
-            fits[0].append(bound)
-        else:
-            packs.append([bound])
-    return packs
+    levels = []
+    for depth in range(len(tree.levels)):
+        below = [table for table in tables if table.depth > depth]
+        layers: list[Layer] = [*bounds, *(table for table in tables if table.depth >= depth)]
+        sums_suffice = depth == tree.finest or (alone_suffice and not below) or (not bounds and arranged(*below)[1])
+        levels.append(rules_for(*layers, sums_suffice=sums_suffice))
+    return levels
 
 
 class Layer(Protocol):
@@ -97,14 +65,14 @@ class Layer(Protocol):
     def __hash__(self) -> int: ...
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
-        """The least and the most, as [group, node]."""
+        """Return the lower and the upper limits, as [group, node]."""
 
 
-class ExactLayer:
-    def __init__(self, exact: InvariantCounts, study: PublicStudy) -> None:
-        table = exact.rule.table
-        self.grouping, self.depth, self._tree = study.schema.grouping(table), exact.rule.depth, study.tree
-        self._cells, self._counts = Queries([np.arange(table.size)], [table.size]), SparseCounts.of(exact.counts)
+class InvariantLayer:
+    def __init__(self, invariant: InvariantCounts, study: PublicStudy) -> None:
+        table = invariant.rule.table
+        self.grouping, self.depth, self._tree = study.schema.grouping(table), invariant.rule.depth, study.tree
+        self._cells, self._counts = Queries([np.arange(table.size)], [table.size]), SparseCounts.of(invariant.counts)
 
     def limits(self, nodes: range, groups: Ints) -> tuple[Floats, Floats]:
         counts = self._cells.answer(self._counts, self._tree.edges(nodes, self.depth), groups).astype(float)
@@ -127,7 +95,7 @@ class BoundLayer:
 
 @dataclass(frozen=True)
 class LevelRules:
-    """What binds the nodes of one level."""
+    """The limits on the nodes of one level."""
 
     schema: Schema
     layers: tuple[Layer, ...]  # coarsest first
@@ -155,7 +123,7 @@ class LevelRules:
 
 
 def rounding_chain(schema: Schema, limited: Sequence[Ints], order: Sequence[Variable]) -> Queries:
-    """The total, the limited groupings, and then the last of those split by one variable after another."""
+    """Return the sums that rounding keeps: the total, the limited groupings, and the last split by each variable."""
     groupings = [np.zeros(schema.size, np.int64), *limited]
     for variable in order:
         finer = crossed([groupings[-1], schema.grouping(Table(variable.name, (variable,)))])
@@ -164,34 +132,68 @@ def rounding_chain(schema: Schema, limited: Sequence[Ints], order: Sequence[Vari
     return Queries(groupings, [int(grouping.max()) + 1 for grouping in groupings])
 
 
-def level_rules(study: PublicStudy, exact: Sequence[InvariantCounts]) -> list[LevelRules]:
-    tree, possible = study.tree, study.rules.possible
-    tables = [ExactLayer(counts, study) for counts in exact]
-    in_leaves = [table.grouping[possible] for table in tables if table.depth == tree.finest]
-    unsettled = [
-        bound
-        for bound in study.rules.hard
-        if not any(refines(table, bound.cells[possible].astype(np.int64)) for table in in_leaves)
-    ]
-    packs, alone_suffice = packed(unsettled)
-    bounds = [BoundLayer(pack, tree) for pack in packs]
+class Packed(NamedTuple):
+    packs: list[list[Bound]]  # the bounds of one pack share no cell
+    sums_suffice: bool
 
-    @cache
-    def arranged(*layers: Layer) -> tuple[tuple[Layer, ...], bool]:
-        """In order, and whether they nest."""
-        ordered = sorted(layers, key=lambda layer: np.count_nonzero(np.bincount(layer.grouping[possible])))
-        groupings = (layer.grouping[possible] for layer in ordered)
-        return tuple(ordered), all(refines(fine, coarse) for coarse, fine in pairwise(groupings))
 
-    @cache
-    def rules_for(*layers: Layer, sums_suffice: bool) -> LevelRules:
-        """Like levels share their rules, and so their chain."""
-        return LevelRules(study.schema, *arranged(*layers), sums_suffice)
+def packed(bounds: Sequence[Bound]) -> Packed:
+    """Arrange bounds in packs of disjoint ones, and say whether their sums tell a parent all that it needs.
 
-    levels = []
-    for depth in range(len(tree.levels)):
-        below = [table for table in tables if table.depth > depth]
-        layers: list[Layer] = [*bounds, *(table for table in tables if table.depth >= depth)]
-        sums_suffice = depth == tree.finest or (alone_suffice and not below) or (not bounds and arranged(*below)[1])
-        levels.append(rules_for(*layers, sums_suffice=sums_suffice))
-    return levels
+    Sums suffice if each bound overlaps no other, or is one of a nested pair. Otherwise the packs are a first fit.
+    """
+    bounds = _merged(bounds)
+    packs: list[list[Bound]] = [[], []]
+    for bound in bounds:
+        others = [other for other in bounds if other is not bound and (other.cells & bound.cells).any()]
+        if not others:
+            packs[0].append(bound)
+            packs[1].append(bound)
+        elif len(others) > 1 or not (_inside(bound, others[0]) or _inside(others[0], bound)):
+            return Packed(_first_fit(bounds), sums_suffice=False)
+        elif _inside(others[0], bound):
+            outer, *halves = _tightened(bound, others[0])
+            packs[0].append(outer)
+            packs[1] += halves
+    if len(packs[1]) == len(packs[0]):  # with no pairs, the second pack repeats the first
+        packs = [packs[0]] if bounds else []
+    return Packed(packs, sums_suffice=True)
+
+
+def _merged(bounds: Sequence[Bound]) -> list[Bound]:
+    """Merge the bounds that cover the same cells."""
+    merged: dict[bytes, Bound] = {}
+    for bound in bounds:
+        if same := merged.get(key := bound.cells.tobytes()):
+            bound = Bound(bound.cells, np.maximum(bound.lower, same.lower), np.minimum(bound.upper, same.upper))
+        merged[key] = bound
+    return list(merged.values())
+
+
+def _inside(inner: Bound, outer: Bound) -> bool:
+    return not (inner.cells & ~outer.cells).any()
+
+
+def _tightened(outer: Bound, inner: Bound) -> tuple[Bound, Bound, Bound]:
+    """Return the tightest bounds on the outer count, the inner count and their difference.
+
+    Together they describe a generalised polymatroid (Frank and Tardos, 1988). So integers that are within their sums
+    over several areas can always be shared among those areas.
+    """
+    lower, upper = np.maximum(outer.lower, inner.lower), np.minimum(outer.upper, inner.upper)
+    return (
+        Bound(outer.cells, lower, outer.upper),
+        Bound(inner.cells, inner.lower, upper),
+        Bound(outer.cells & ~inner.cells, np.maximum(lower - upper, 0), outer.upper - inner.lower),
+    )
+
+
+def _first_fit(bounds: Sequence[Bound]) -> list[list[Bound]]:
+    packs: list[list[Bound]] = []
+    for bound in bounds:
+        fits = [pack for pack in packs if not any((bound.cells & other.cells).any() for other in pack)]
+        if fits:
+            fits[0].append(bound)
+        else:
+            packs.append([bound])
+    return packs

@@ -1,1 +1,1 @@
-"""Whole numbers that stay near the estimates and keep every sum."""
+"""Rounding estimates to integers that still add up to the parent and keep the limits."""

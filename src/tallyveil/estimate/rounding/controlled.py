@@ -1,11 +1,11 @@
-"""Controlled rounding of one family, as the 2020 system poses it.
+"""Controlled rounding of one family, as TopDown poses it (Abowd and others, arXiv:2204.08986).
 
 Each cell goes to the whole number above or below, so that the children sum to the parent and keep
 their limits. Of such roundings we take one that leaves the nested sums of `Limits`, and the cells,
 nearest to their own rounded values in L1 distance. Ties go to the one nearest the real values. Without
 `keep_sums` only the cells' distance from the real values counts, as in the 2019 system.
 
-Because the sums nest, this is a flow: from each of the parent's cells to each child's cell, up
+Because the sums nest, this is a minimum-cost flow: from each of the parent's cells to each child's cell, up
 through that child's ever coarser sums to its total, and on to one sink.
 """
 
@@ -16,14 +16,15 @@ from tallyveil.estimate.family import Limits
 from tallyveil.estimate.rounding.flow import circulate
 from tallyveil.jit import kernel
 
-# Three ranks of cost, each too large for those below it to outweigh.
+# The costs of a unit of distance from a real value, from a rounded value, and from a rounded total.
+# Each is too large for those before it to outweigh.
 FRACTION, MISS, MISS_OF_TOTAL = 2**8, 2**20, 2**36
 WHOLE = 1e-7  # a value this near a whole number is that number
 UNLIMITED = 2**50
 
 
 def round_controlled(x: Floats, parent: Ints, limits: Limits, totals_first: bool, *, keep_sums: bool = True) -> Ints:
-    """Whole numbers near `x` [cell, child] that sum to the parent and keep the limits, which must nest."""
+    """Round `x` [cell, child] to integers that sum to the parent and keep the limits, which must nest."""
     of_sum = MISS if keep_sums else 0
     of_total = MISS_OF_TOTAL if totals_first and keep_sums else of_sum
     # If x misses a constraint by a whole person, no rounding will do, and cells must move further.
@@ -40,10 +41,11 @@ def round_controlled(x: Floats, parent: Ints, limits: Limits, totals_first: bool
 def _network(
     x: Floats, parent: Ints, rows: Ints, lower: Floats, upper: Floats, of_total: int, of_sum: int, adjacent_only: bool
 ) -> tuple[Ints, Ints, Ints, Ints]:
-    """The settled cells' counts, the arcs (unsettled cells first), each node's demand, and each cell arc's place.
+    """Build the flow network. A cell is *settled* if it is already an integer, and otherwise *open*.
 
-    Node 0 is the sink, then come the parent's cells, then the children's sums. A settled cell has no arc,
-    and a sum with no limit and no unsettled cell has no node.
+    Return the settled counts, the arcs with the open cells' first, each node's demand, and the open cells' flat
+    positions. Node 0 is the sink, then come the parent's cells, then the children's sums. A settled cell has no arc,
+    and a sum with no limit and no open cell has no node.
     """
     (cells, children), layers = x.shape, rows.shape[1]
     above = np.full(rows.max() + 1, -1)
@@ -51,7 +53,7 @@ def _network(
         for layer in range(1, layers):
             above[rows[cell, layer]] = rows[cell, layer - 1]
     counts = np.zeros(x.shape, np.int64)
-    open_cells = _settle(x, rows, upper, adjacent_only, counts)
+    open_cells = _settle(x, adjacent_only, counts)
     sums = min(len(above) * children, len(open_cells) * layers + lower.size)
     arcs = np.empty((len(open_cells) + sums, 8), np.int64)
     demand = np.zeros(1 + len(parent) + sums, np.int64)
@@ -98,7 +100,7 @@ def _network(
 
 
 @kernel
-def _settle(x: Floats, rows: Ints, upper: Floats, adjacent_only: bool, counts: Ints) -> Ints:
+def _settle(x: Floats, adjacent_only: bool, counts: Ints) -> Ints:
     """Copy the cells that are already whole into `counts`, and return the flat positions of the others."""
     open_cells, found = np.empty(x.size, np.int64), 0
     for cell in range(x.shape[0]):
@@ -116,7 +118,7 @@ def _settle(x: Floats, rows: Ints, upper: Floats, adjacent_only: bool, counts: I
 def _set_arc(
     arcs: Ints, arc: int, tail: int, head: int, low: int, high: int, value: float, miss: int, near: int
 ) -> None:
-    """An arc that costs  miss * |flow - round(value)| + near * |flow - value|."""
+    """Write an arc that costs  miss * |flow - round(value)| + near * |flow - value|."""
     best = np.rint(value)
     further = miss + near
     up = further - int(2 * near * max(value - best, 0.0))

@@ -1,4 +1,4 @@
-"""Minimum-cost circulation with convex costs, by successive shortest paths.
+"""Minimum-cost circulation with convex costs, by successive shortest paths (Ahuja, Magnanti and Orlin, 1993).
 
 Every arc starts at its own cheapest flow, which is optimal but leaves nodes out of balance. Each
 surplus is then sent along a cheapest path to a deficit, which keeps it optimal. In rounding, few
@@ -18,7 +18,7 @@ BLOCKED = 2**61
 
 @kernel
 def circulate(arcs: Ints, demand: Ints) -> tuple[Ints, bool]:
-    """The cheapest flow on each arc that leaves each node its demand, and whether there is one."""
+    """Return the cheapest flow on each arc that meets every node's demand, and whether such a flow exists."""
     nodes = len(demand)
     flow = np.empty(len(arcs), np.int64)
     surplus = -demand
@@ -59,6 +59,7 @@ def circulate(arcs: Ints, demand: Ints) -> tuple[Ints, bool]:
 
 @kernel
 def _moves_by_node(arcs: Ints, nodes: int) -> tuple[Ints, Ints, Ints, Ints]:
+    """Sort the moves by starting node. Return each node's first slot, the maps between slots and moves, and heads."""
     moves = 2 * len(arcs)
     first = np.zeros(nodes + 2, np.int64)
     for move in range(moves):
@@ -76,7 +77,7 @@ def _moves_by_node(arcs: Ints, nodes: int) -> tuple[Ints, Ints, Ints, Ints]:
 
 @kernel
 def _next_steps(arcs: Ints, flow: Ints, move: int) -> tuple[int, int]:
-    """What the move costs now, and how many times it can be made at that cost."""
+    """Return what the move costs now, and how many times it can be made at that cost."""
     arc = move >> 1
     if move & 1:
         past, room, away, back = arcs[arc, BEST] - flow[arc], flow[arc] - arcs[arc, LOW], DOWN, UP
@@ -104,7 +105,7 @@ def _search(
     touched: Ints,
     heap: Ints,
 ) -> int:
-    """Dijkstra's search for the nearest deficit. The potentials keep every reduced cost at 0 or more."""
+    """Find the nearest deficit by Dijkstra's algorithm, or return -1. Potentials keep reduced costs non-negative."""
     distance[source], touched[0], count = 0, source, 1
     heap[0, 0], heap[0, 1], queued = 0, source, 1
     sink, nearest = -1, BLOCKED // 2

@@ -1,1 +1,1 @@
-"""The matrix mechanism: measure a strategy, and work out a workload of linear queries from it."""
+"""The matrix mechanism (Li and others, 2010): measure a strategy, and derive a workload of linear queries from it."""

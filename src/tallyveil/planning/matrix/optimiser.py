@@ -1,6 +1,8 @@
-"""Searching for the strategy with the least error. `power` is 1 for geometric noise, and 2 for Gaussian."""
+"""Searching for the strategy with the least error, after HDMM (McKenna and others, arXiv:1808.03537).
 
-from collections.abc import Iterator
+`power` is the norm of the sensitivity: 1 for geometric noise, and 2 for Gaussian.
+"""
+
 from fractions import Fraction
 
 import numpy as np
@@ -19,27 +21,26 @@ from tallyveil.planning.matrix.strategies import (
 )
 from tallyveil.planning.matrix.workload import Workload, along_each
 
-BITS = 24  # of all of a product's weights together, so that its answers stay inside 64 bits
-GAP, RIDGE = 1e-3, 1e-9
+BITS = 24  # the bits in all of a product's weights together, so that its answers stay inside 64 bits
+DUALITY_GAP, RIDGE = 1e-3, 1e-9
 MOST_FOR_TABLES, ROUNDS, SHARES = 14, 3, 10**6
 
 
 def optimised(workload: Workload, power: int) -> Strategy:
-    """The best of the identity, a Kronecker product, and a weighted set of tables."""
+    """Return the best of the identity, a Kronecker product, and a weighted set of marginal tables."""
     found: list[Strategy] = [identity(workload.shape)]
-    found += [each for each in _products(workload, power) if each.answers_all(workload)]
+    if (product := _product(workload, power)).answers_all(workload):
+        found.append(product)
     if len(workload.shape) <= MOST_FOR_TABLES:
         found.append(_marginals(workload, power))
     return min(found, key=lambda strategy: round(np.log(size_of(strategy, workload, power)), 9))
 
 
-def _products(workload: Workload, power: int) -> Iterator[Product]:
-    """One attribute at a time. Each term counts for as much as the other attributes' errors multiply it by."""
+def _product(workload: Workload, power: int) -> Product:
+    """Optimise a Kronecker product one attribute at a time, weighting each term by its error in the others."""
     grams = [[factor.gram for factor in term.factors] for term in workload.terms]
-    errors, matrices = (
-        np.array([[np.trace(gram) for gram in own] for own in grams]),
-        [np.eye(size) for size in workload.shape],
-    )
+    errors = np.array([[np.trace(gram) for gram in own] for own in grams])
+    matrices = [np.eye(size) for size in workload.shape]
     for _ in range(ROUNDS if len(grams) > 1 and len(matrices) > 1 else 1):
         for axis in range(len(matrices)):
             weights = np.delete(errors, axis, axis=1).prod(axis=1)
@@ -50,7 +51,7 @@ def _products(workload: Workload, power: int) -> Iterator[Product]:
                 errors[:, axis] = [np.vdot(own[axis], covariance) for own in grams]
     is_whole = [np.array_equal(matrix, matrix.round()) for matrix in matrices]
     largest = 2 ** min(16, BITS // max(1, is_whole.count(False)))
-    yield Product(
+    return Product(
         tuple(_rounded(matrix, 1 if whole else largest) for matrix, whole in zip(matrices, is_whole, strict=True))
     )
 
@@ -61,7 +62,7 @@ def _rounded(matrix: Floats, largest: int) -> Ints:
 
 
 def _best_for(gram: Floats, power: int) -> Floats:
-    """Values that no query tells apart are measured together."""
+    """Return the best strategy for one attribute. Values that no query tells apart are measured together."""
     _, first, group_of = np.unique((gram / gram.max()).round(12), axis=0, return_index=True, return_inverse=True)
     order = np.argsort(first)
     merged = gram[np.ix_(first[order], first[order])]
@@ -86,14 +87,14 @@ def _for_gaussian(gram: Floats) -> Floats:
         diagonal = vectors**2 @ values
         scaled = vectors * np.sqrt(diagonal)[:, None]
         error, bound = np.vdot(gram @ scaled, scaled / values), values.sum() ** 2 / multipliers.sum()
-        if error < bound * (1 + GAP):
+        if error < bound * (1 + DUALITY_GAP):
             break
         multipliers = diagonal
     return np.asarray((vectors * np.sqrt(values) / np.sqrt(diagonal)[:, None]).T)
 
 
 def _with_extra_rows(gram: Floats) -> Floats:
-    """The identity above a few rows T >= 0, with columns scaled to sum to 1 (McKenna et al., arXiv 1808.03537).
+    """Optimise a p-Identity strategy: the identity above a few rows T >= 0, with columns scaled to sum to 1.
 
     With d = 1 + the column sums of T, the error is tr(D G D (I + T'T)^-1), and Woodbury's identity makes it cheap.
     """
@@ -104,9 +105,9 @@ def _with_extra_rows(gram: Floats) -> Floats:
         extra = flat.reshape(rows, size)
         scale = 1 + extra.sum(axis=0)
         solved = np.linalg.solve(np.eye(rows) + extra @ extra.T, extra)  # T (I + T'T)^-1
-        pulled = (solved * scale) @ gram * scale
-        each = gram.diagonal() * scale**2 - (pulled * extra).sum(axis=0)
-        gradient = 2 * each / scale - 2 * (pulled - pulled @ extra.T @ solved)
+        weighted = (solved * scale) @ gram * scale
+        each = gram.diagonal() * scale**2 - (weighted * extra).sum(axis=0)
+        gradient = 2 * each / scale - 2 * (weighted - weighted @ extra.T @ solved)
         return float(each.sum()), gradient.ravel()
 
     starts = rng.random((max(1, min(4, 1024 // size)), rows * size))
@@ -120,22 +121,20 @@ def _with_extra_rows(gram: Floats) -> Floats:
 
 
 def _marginals(workload: Workload, power: int) -> Marginals:
-    """Each share grows with how much it lowers the error. For Gaussian noise the problem is convex."""
+    """Optimise the tables' shares by multiplicative updates. For Gaussian noise the problem is convex."""
     weights, matrices, rng = effect_weights(workload), measuring(workload.shape), np.random.default_rng(0)
     exponent, best, least = 2 / power, np.zeros(0), np.inf
     for start in range(1 if power == 2 else 12):
         shares = rng.random(weights.shape) ** start
         for _ in range(1500 if power == 2 else 200):
             shares = shares / shares.sum()
-            precisions = along_each([matrix.__matmul__ for matrix in matrices], shares**exponent) + 1e-100
-            gains = along_each([matrix.T.__matmul__ for matrix in matrices], weights / precisions**2)
+            precisions = along_each(matrices, shares**exponent) + 1e-100
+            gains = along_each([matrix.T for matrix in matrices], weights / precisions**2)
             shares = shares * (gains * shares ** (exponent - 1)) ** (1 / (1 + exponent))
         if (error := (weights / precisions).sum()) < least:
             best, least = shares / shares.sum(), error
     whole = np.rint(best * SHARES).astype(np.int64)
-    is_measured = along_each([matrix.__matmul__ for matrix in matrices], whole) > 0
+    is_measured = along_each(matrices, whole) > 0
     whole[(weights > 0) & ~is_measured] = 1
-    return Marginals(
-        workload.shape,
-        {tuple(has): Fraction(int(whole[tuple(has)]), int(whole.sum())) for has in np.argwhere(whole).tolist()},
-    )
+    tables = map(tuple, np.argwhere(whole).tolist())
+    return Marginals(workload.shape, {has: Fraction(int(whole[has]), int(whole.sum())) for has in tables})

@@ -1,4 +1,4 @@
-"""What to measure. Every strategy is of whole numbers, so that whole-number noise hides all of each answer."""
+"""Strategies, which are the queries that get measured. Their weights are integers, as integer noise requires."""
 
 import math
 from collections.abc import Sequence
@@ -24,20 +24,22 @@ class Part(NamedTuple):
     share: Fraction
 
     def sensitivity(self, power: int) -> int:
-        """For add-remove neighbours: the largest column's L1 norm, or the square of its L2 norm."""
+        """Return the add-remove sensitivity: the largest column's L1 norm, or the square of its L2 norm."""
         return math.prod(int((abs(matrix) ** power).sum(axis=0).max()) for matrix in self.matrices)
 
     def noise(self, budget: PrivacyLoss) -> Noise:
-        """A replacement takes one column from another. `Budget.noise` allows for twice the norm or its square.
+        """Return the noise for this part.
 
-        That is enough in L1. In L2 it is enough only if no two columns point apart, so negative weights double it.
+        A replacement subtracts one column from another, and the budget allows for twice the sensitivity. That is enough
+        in L1. In squared L2 it is enough only if no two columns have a negative inner product, so negative weights
+        double it again.
         """
         power = budget.power
         opposed = power == 2 and budget.neighbours == "replace" and any((matrix < 0).any() for matrix in self.matrices)
         return budget.part(self.share / (self.sensitivity(power) * (2 if opposed else 1))).noise()
 
     def answer(self, counts: Ints) -> Ints:
-        return along_each([matrix.__matmul__ for matrix in self.matrices], counts)
+        return along_each(self.matrices, counts)
 
 
 class Strategy(Protocol):
@@ -45,16 +47,16 @@ class Strategy(Protocol):
     def parts(self) -> list[Part]: ...
 
     def fit(self, noisy: list[Ints], variances: Sequence[float]) -> Floats:
-        """The least-squares counts, from each part's noisy answers."""
+        """Return the least-squares counts, given each part's noisy answers."""
 
     def squared_error(self, workload: Workload, variances: Sequence[float]) -> float:
-        """The expected sum over the workload."""
+        """Return the expected sum of squared errors over the workload."""
 
     def query_variances(self, workload: Workload, variances: Sequence[float]) -> Floats: ...
 
 
 def size_of(strategy: Strategy, workload: Workload, power: int) -> float:
-    """The sum of squared errors if noise had variance 1 at sensitivity 1."""
+    """Return the expected sum of squared errors, for noise that has variance 1 at sensitivity 1."""
     variances = [float(part.sensitivity(power) / part.share) ** (2 / power) for part in strategy.parts]
     return strategy.squared_error(workload, variances)
 
@@ -74,19 +76,19 @@ class Product:
         ]
 
     def answers_all(self, workload: Workload) -> bool:
-        """Whether every query is a combination of what is measured. Otherwise its estimate would be biased."""
+        """Return whether every query is a combination of what is measured. Otherwise its estimate would be biased."""
         for axis, (matrix, covariance) in enumerate(zip(self.matrices, self._covariances, strict=True)):
             probes = np.random.default_rng(0).normal(size=(len(covariance), PROBES))
             unseen = probes - covariance @ (matrix.T @ (matrix @ probes))
-            for factor in (term.factors[axis] for term in workload.terms):  # each query beside its own weights
-                missed, whole = (abs(factor.times(each)).sum(axis=1) for each in (unseen, probes))
+            for factor in (term.factors[axis] for term in workload.terms):  # each query is compared with its own scale
+                missed, whole = (abs(factor @ each).sum(axis=1) for each in (unseen, probes))
                 if (missed > 1e-7 * whole).any():
                     return False
         return True
 
     def fit(self, noisy: list[Ints], variances: Sequence[float]) -> Floats:
         inverses = (covariance @ matrix.T for covariance, matrix in zip(self._covariances, self.matrices, strict=True))
-        return along_each([inverse.__matmul__ for inverse in inverses], 1.0 * noisy[0])
+        return along_each(inverses, 1.0 * noisy[0])
 
     def squared_error(self, workload: Workload, variances: Sequence[float]) -> float:
         each = (zip(term.factors, self._covariances, strict=True) for term in workload.terms)
@@ -102,26 +104,20 @@ def identity(shape: Sequence[int]) -> Product:
 
 
 def tree(shape: Sequence[int]) -> Product:
-    """For each attribute: its total, its halves, their halves, and so on. One of two values is only measured as is."""
+    """Return the binary tree of each attribute: its total, its halves, and so on. One with two values gets no total."""
 
     def halves(values: Ints) -> list[Ints]:
-        return (
-            [values, *(part for half in np.array_split(values, 2) for part in halves(half))]
-            if len(values) > 1
-            else [values]
-        )
+        if len(values) == 1:
+            return [values]
+        return [values, *(part for half in np.array_split(values, 2) for part in halves(half))]
 
-    return Product(
-        tuple(
-            np.array([np.bincount(own, minlength=size) for own in halves(np.arange(size))][size == 2 :])
-            for size in shape
-        )
-    )
+    matrices = (np.array([np.bincount(own, minlength=size) for own in halves(np.arange(size))]) for size in shape)
+    return Product(tuple(matrix[1:] if matrix.shape[1] == 2 else matrix for matrix in matrices))
 
 
 @dataclass(frozen=True)
 class Marginals:
-    """Plain tables, each with a share. They split counts into *effects*, one for each set of attributes.
+    """Marginal tables, each with a share. They split counts into *effects*, one for each set of attributes.
 
     A table measures every effect within its own attributes, and estimates of different effects are independent.
     Arrays over sets have an axis of 2 for each attribute.
@@ -132,20 +128,17 @@ class Marginals:
 
     @property
     def parts(self) -> list[Part]:
-        def matrices(has: tuple[int, ...]) -> list[Ints]:
-            return [
-                np.eye(size, dtype=np.int64) if own else np.ones((1, size), np.int64)
-                for size, own in zip(self.shape, has, strict=True)
-            ]
+        def matrix(size: int, has: int) -> Ints:
+            return np.eye(size, dtype=np.int64) if has else np.ones((1, size), np.int64)
 
-        return [Part(matrices(has), share) for has, share in self.shares.items()]
+        return [Part(list(map(matrix, self.shape, has, strict=True)), share) for has, share in self.shares.items()]
 
     def _effect_variances(self, variances: Sequence[float]) -> Floats:
-        """Those that nothing measures are estimated as 0."""
+        """Return each effect's variance, or 0 for one that nothing measures, which is estimated as 0."""
         by_table = np.zeros([2] * len(self.shape))
         for has, variance in zip(self.shares, variances, strict=True):
             by_table[has] = 1 / max(variance, 1e-30)
-        precisions = along_each([matrix.__matmul__ for matrix in measuring(self.shape)], by_table)
+        precisions = along_each(measuring(self.shape), by_table)
         return np.asarray(np.divide(1, precisions, out=np.zeros_like(precisions), where=precisions > 0))
 
     def fit(self, noisy: list[Ints], variances: Sequence[float]) -> Floats:
@@ -174,17 +167,17 @@ class Marginals:
                 np.column_stack([f.variances(mean), f.variances(np.eye(len(mean)) - mean)])
                 for f, mean in zip(term.factors, means, strict=True)
             ]
-            found.append(along_each([matrix.__matmul__ for matrix in each], of_effect).ravel())
+            found.append(along_each(each, of_effect).ravel())
         return np.concatenate(found)
 
 
 def measuring(shape: Sequence[int]) -> list[Floats]:
-    """For each attribute, as [effect has it, table has it]: the precision that a table of variance 1 gives."""
+    """Return for each attribute, as [effect has it, table has it], the precision from a table of variance 1."""
     return [np.array([[size, 1.0], [0, 1]]) for size in shape]
 
 
 def effect_weights(workload: Workload) -> Floats:
-    """How much of each effect's variance goes into the workload's squared error."""
+    """Return the weight of each effect's variance in the workload's squared error."""
 
     def split(factor: Factor) -> Floats:
         """An effect that any query needs keeps some weight, even if others' rounding errors are larger."""

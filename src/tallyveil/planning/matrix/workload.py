@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations
@@ -45,15 +45,15 @@ class Factor:
 
     @cached_property
     def gram(self) -> Floats:
-        """W'W"""
+        """The Gram matrix W'W."""
         inner = (self.on_running.T @ self.on_running).toarray()
         return np.asarray(inner[::-1, ::-1].cumsum(axis=0).cumsum(axis=1)[::-1, ::-1][1:, 1:])
 
-    def times(self, values: Floats) -> Floats:
+    def __matmul__(self, values: Floats) -> Floats:
         return np.asarray(self.on_running @ np.vstack([np.zeros_like(values[:1]), values.cumsum(axis=0)]))
 
     def variances(self, covariance: Floats) -> Floats:
-        """Of each query, if the values have this covariance."""
+        """Return each query's variance, if the values have this covariance."""
         running, step = np.pad(covariance.cumsum(axis=0).cumsum(axis=1), (1, 0)), 1 + VALUES_AT_ONCE // len(covariance)
         parts = (self.on_running[at : at + step] for at in range(0, len(self), step))
         return np.concatenate([part.multiply(part @ running).sum(axis=1) for part in parts])
@@ -86,13 +86,13 @@ class Workload:
         return sum(term.queries for term in self.terms)
 
     def sensitivity(self, power: int) -> float:
-        """For add-remove neighbours: the largest column's L1 norm, or the square of its L2 norm."""
+        """Return the add-remove sensitivity: the largest column's L1 norm, or the square of its L2 norm."""
         each = ([f.absolute_sums if power == 1 else f.gram.diagonal() for f in term.factors] for term in self.terms)
         return float(np.max(sum(outer([own[:1] if (own == own[0]).all() else own for own in norms]) for norms in each)))
 
     def answers(self, counts: Floats) -> Floats:
-        """From counts as [*shape, area], to [query, area]."""
-        parts = (along_each([factor.times for factor in term.factors], counts) for term in self.terms)
+        """Return the answers as [query, area], given counts as [*shape, area]."""
+        parts = (along_each(term.factors, counts) for term in self.terms)
         return np.vstack([part.reshape(-1, counts.shape[-1]) for part in parts])
 
 
@@ -100,26 +100,25 @@ def outer(vectors: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return reduce(np.multiply.outer, vectors)
 
 
-def along_each(functions: Sequence[Any], tensor: NDArray[Any]) -> NDArray[Any]:
-    """Apply a Kronecker product. Each function multiplies by one attribute's matrix, and later axes are left alone."""
-    for axis, function in enumerate(functions):
+def along_each(matrices: Iterable[Any], tensor: NDArray[Any]) -> NDArray[Any]:
+    """Multiply by the Kronecker product of one matrix for each leading axis. Later axes are left alone."""
+    for axis, matrix in enumerate(matrices):
         front = np.moveaxis(tensor, axis, 0)
-        result = function(front.reshape(len(front), -1))
+        result = matrix @ front.reshape(len(front), -1)
         tensor = np.moveaxis(result.reshape(-1, *front.shape[1:]), 0, axis)
     return tensor
 
 
 def parse_workload(schema: Schema, names: Sequence[str]) -> Workload:
     """Each name is "2-way" or the like, or a table in which an attribute may also be prefix(NAME) or range(NAME)."""
-    _require_small(schema)
+    for each in schema.attributes:
+        if len(each.labels) > MOST_VALUES:
+            raise InputError(f"{each.name} has {len(each.labels):,} values. The limit here is {MOST_VALUES:,}.")
     every, spelled = [attribute.name for attribute in schema.attributes], list[str]()
     for name in names:
         if ways := re.fullmatch(r"(\d+)-way", name):
-            spelled += [
-                "*".join(own) or "total"
-                for size in range(min(int(ways[1]), len(every)) + 1)
-                for own in combinations(every, size)
-            ]
+            for size in range(min(int(ways[1]), len(every)) + 1):
+                spelled += ["*".join(own) or "total" for own in combinations(every, size)]
         else:
             spelled.append("*".join(every) if name == "detailed" else name)
     workload = Workload(schema.detailed.shape, [_term(schema, name) for name in dict.fromkeys(spelled)])
@@ -129,20 +128,12 @@ def parse_workload(schema: Schema, names: Sequence[str]) -> Workload:
 
 
 def given_workload(matrix: Floats, names: pl.Series) -> Workload:
-    """Over one list of cells."""
+    """Return the workload for an explicit matrix of [query, cell]."""
     if matrix.shape[1] > MOST_VALUES or not matrix.any():
         raise InputError(f"A given matrix must have up to {MOST_VALUES:,} columns, and a weight that is not 0.")
     if not 1e-15 <= abs(matrix[matrix != 0]).min() <= abs(matrix).max() <= 1e15:
         raise InputError("Each weight of a given matrix must be 0, or from 1e-15 to 1e15 in size.")
     return Workload(matrix.shape[1:], [Term("given", (Factor.of_matrix(matrix, [names]),))])
-
-
-def _require_small(schema: Schema) -> None:
-    for attribute in schema.attributes:
-        if len(attribute.labels) > MOST_VALUES:
-            raise InputError(
-                f"{attribute.name} has {len(attribute.labels):,} values. The limit here is {MOST_VALUES:,}."
-            )
 
 
 def _term(schema: Schema, name: str) -> Term:
