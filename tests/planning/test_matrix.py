@@ -134,7 +134,7 @@ def test_a_real_release_is_charged_to_the_same_data_set(example, tmp_path):
     answers = pl.read_csv(example.out / "public" / "answers.csv")
     assert answers.filter(sex="female", age_from=1, age_to=2)["estimate"].item() == pytest.approx(24, abs=0.01)
     assert json.loads((example.out / "public" / "matrix.json").read_text())["dataset"]["total"]["rho"] == 1e9
-    with pytest.raises(InputError, match="--again"):
+    with pytest.raises(InputError, match="again=True"):
         tallyveil.release(example.folder, tmp_path / "second")
 
 
