@@ -125,6 +125,11 @@ def seeded_keys(request, monkeypatch):
     monkeypatch.setattr("tallyveil.privacy.randomness.secrets", SimpleNamespace(token_bytes=keys.randbytes))
 
 
+def skip(reason):
+    """Under TALLYVEIL_NO_SKIPS, which CI sets, a test that cannot run fails."""
+    (pytest.fail if os.environ.get("TALLYVEIL_NO_SKIPS") else pytest.skip)(reason)
+
+
 @contextmanager
 def running(*arguments, program=PROGRAM):
     """A server on a free port of the loopback: its process and its address."""
@@ -142,7 +147,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     if not (path := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("TALLYVEIL_NO_SKIPS") else pytest.skip)("chromium is not on the PATH")
+        skip("chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-quic", "--disable-gpu"])
 
@@ -171,7 +176,6 @@ def page(browser):
 @pytest.fixture(scope="session")
 def reference_data():
     """The folder of real studies, which is not part of the repository."""
-    folder = Path(os.environ.get("TALLYVEIL_DATA", "unset"))
-    if "TALLYVEIL_DATA" not in os.environ:
-        pytest.skip("TALLYVEIL_DATA is not set")
-    return folder
+    if not os.environ.get("TALLYVEIL_DATA"):
+        skip("TALLYVEIL_DATA is not set")
+    return Path(os.environ["TALLYVEIL_DATA"])

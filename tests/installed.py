@@ -1,6 +1,7 @@
 """tallyveil as a stranger gets it. This installs packages, so `make test-install` runs it and `make test` does not."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,15 @@ import pytest
 from conftest import running
 
 ROOT = Path(__file__).parents[1]
+WITH_OBJECTS = """
+import tallyveil as tv
+
+study = tv.Study.load("my-study")
+trial = study.with_budget(tv.Budget(rho=0.5)).simulate(seed=3, estimator=tv.Bayes())
+print(trial.table("sex*age", area="ward", interval=0.9).height)
+study.release("out")
+print(tv.Release.open("out").table("total").height)
+"""
 
 
 def run(*command, **options):
@@ -29,6 +39,8 @@ def test_an_installed_copy_runs_the_demo_and_the_console(source, tmp_path, monke
     monkeypatch.chdir(tmp_path / "empty")
     assert str(tmp_path) in run(python, "-c", "import tallyveil; print(tallyveil.__file__)")
     assert "Accuracy report" in Path(json.loads(run(program, "demo", "--json"))["report"]).read_text(encoding="utf-8")
+    shutil.copytree("tallyveil-demo/study", "my-study")
+    assert run(python, "-c", WITH_OBJECTS).split() == [str(2 * 100 * 12), "1"]
     run(
         program,
         "init",
