@@ -20,7 +20,7 @@ from tallyveil.arrays import membership
 from tallyveil.planning.goals import published_goals
 from tallyveil.planning.planner import planned
 from tallyveil.planning.simulation import mean_errors, simulate
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study, revised
 
 RUNS, HUGE, TINY = 2, 1e9, 1e-9

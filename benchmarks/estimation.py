@@ -11,7 +11,7 @@ import peers
 
 from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.estimate.tasks import estimate, top_task
-from tallyveil.estimate.topdown import AsTheBureau, TopDown, fit_in_passes
+from tallyveil.estimate.topdown import TopDown, TopDownSplitter, fit_in_passes
 from tallyveil.planning.planner import planned
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
@@ -25,7 +25,7 @@ class Peer(TopDown):
         return PeerSplitter(study)
 
 
-class PeerSplitter(AsTheBureau):
+class PeerSplitter(TopDownSplitter):
     def for_level(self, depth, families):
         return partial(fit_in_passes, fit=peers.piqp_fit)
 

@@ -14,7 +14,7 @@ from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.planning.goals import goals_of
 from tallyveil.planning.planner import make_plan
 from tallyveil.planning.simulation import mean_errors, simulate
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 from tallyveil.synthetic.population import synthesize
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import tallyveil
 from tallyveil.arrays import membership
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 SIZES = [0, 10, 50, 100, 250, np.inf]

@@ -18,7 +18,7 @@ from tallyveil.disclosure.attacks.reconstruct import reconstruct
 from tallyveil.disclosure.tables.classes import classes_of
 from tallyveil.disclosure.tables.published import publish
 from tallyveil.disclosure.tables.selection import choose_tables
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 SAMPLE = 300  # blocks for the peer, which would take many minutes over all

@@ -107,7 +107,10 @@ chart = {
             "encoding": {"y": cases("low"), "y2": {"field": "high"}, "color": released},
         },
         {"mark": {"type": "circle", "size": 55, "opacity": 1}, "encoding": {"y": cases("count"), "color": released}},
-        {"mark": {"type": "tick", "thickness": 2, "size": 12, "opacity": 1}, "encoding": {"y": cases("truth"), "color": true}},
+        {
+            "mark": {"type": "tick", "thickness": 2, "size": 12, "opacity": 1},
+            "encoding": {"y": cases("truth"), "color": true},
+        },
     ],
 }
 Path("outbreak.svg").write_text(vl_convert.vegalite_to_svg(chart), encoding="utf-8")

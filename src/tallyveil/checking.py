@@ -10,7 +10,7 @@ from tallyveil.privacy.dataset import NEEDS_A_NAME, DataSet
 from tallyveil.privacy.ledger import Account, Accountant
 from tallyveil.queries.menu import Menu
 from tallyveil.records.identity import dataset_of
-from tallyveil.records.read import Records, read_rows
+from tallyveil.records.loading import Records, read_rows
 from tallyveil.releases.inputs import Inputs, read_inputs, require_small_families
 from tallyveil.releases.statement import unmeasured
 from tallyveil.study.public import StudySource, load_study, records_of

@@ -15,7 +15,7 @@ from tallyveil.privacy.dataset import DataSet
 from tallyveil.privacy.ledger import Accountant, Approval
 from tallyveil.queries.menu import Menu
 from tallyveil.records.identity import dataset_of, digests_of_rows, with_area_totals
-from tallyveil.records.read import Records, read_records, source_of
+from tallyveil.records.loading import Records, read_records, source_of
 from tallyveil.releases.stored import protection_of, tables_file
 from tallyveil.releases.study import Study
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of

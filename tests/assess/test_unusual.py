@@ -6,7 +6,7 @@ import pytest
 
 import tallyveil
 from tallyveil.assess.assessor import Assessor
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 DISEASES, AGES = ["flu", "mumps", "<b>measles"], ["child", "student", "adult"]

@@ -9,7 +9,7 @@ import xlsxwriter
 
 import tallyveil
 from tallyveil import InputError
-from tallyveil.records.read import read_records, read_rows
+from tallyveil.records.loading import read_records, read_rows
 from tallyveil.study.public import load_study
 from tallyveil.tradeoffs.economics.funding import read_districts
 

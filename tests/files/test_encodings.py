@@ -11,7 +11,7 @@ import pytest
 import tallyveil
 from tallyveil import InputError
 from tallyveil.files.text import read_pieces, read_text
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]

@@ -9,7 +9,7 @@ import xlsxwriter
 from conftest import AREAS, RECORDS
 
 import tallyveil
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 TEXT = {"schema_overrides": {"block": pl.String}}

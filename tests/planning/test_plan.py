@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import tallyveil
-from tallyveil.planning.planner import invented
+from tallyveil.planning.planner import invented_population
 from tallyveil.planning.split import allocate
 from tallyveil.releases import outputs
 from tallyveil.study.public import load_study
@@ -162,7 +162,7 @@ def test_a_resume_never_plans_again(example, monkeypatch):
 def test_a_large_size_does_not_swell_the_invented_population(size, people):
     settings = {"title": "Cases", "areas": {"levels": ["ward"], "size": size}, "attributes": {"sex": ["f", "m"]}}
     areas = pl.DataFrame({"ward": list(map(str, range(200))), size: 5_000_000})
-    assert invented(load_study(settings, areas)).sum() == pytest.approx(people, rel=0.02)
+    assert invented_population(load_study(settings, areas)).sum() == pytest.approx(people, rel=0.02)
 
 
 def test_a_study_in_which_everything_is_invariant_can_be_planned(tmp_path):

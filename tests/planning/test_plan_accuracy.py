@@ -11,7 +11,7 @@ from tallyveil.estimate.topdown import TopDown
 from tallyveil.planning.accuracy import accuracy_of
 from tallyveil.planning.candidates import candidates
 from tallyveil.planning.goals import published_goals
-from tallyveil.planning.planner import invented, planned
+from tallyveil.planning.planner import invented_population, planned
 from tallyveil.planning.simulation import mean_errors, simulate
 from tallyveil.planning.split import allocate, evenly_split
 from tallyveil.privacy.mechanism import with_noise
@@ -135,7 +135,7 @@ def test_a_target_for_an_error_keeps_the_digest_of_an_unfinished_release():
 def test_topdown_does_not_go_badly_wrong_under_a_plan():
     publish = {"tables": ["total", "disease", "age", "sex"], "areas": ["county", "ward"]}
     study = load_study(*register({"epsilon": 1}, publish=publish))
-    truth, goals = invented(study), published_goals(study)
+    truth, goals = invented_population(study), published_goals(study)
 
     def errors(study):
         return sum(mean_errors(study, simulate(study, truth, TopDown(), seed) - truth, goals) for seed in range(4))

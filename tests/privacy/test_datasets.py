@@ -14,7 +14,7 @@ from tallyveil import InputError
 from tallyveil.privacy.accounting import PrivacyLoss, PrivacyUnit, totals_by_unit
 from tallyveil.privacy.dataset import is_near_copy
 from tallyveil.records.identity import dataset_of
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 AREAS = pl.DataFrame({"county": [f"C{at // 10}" for at in range(40)], "ward": [f"W{at}" for at in range(40)]})

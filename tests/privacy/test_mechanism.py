@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from tallyveil.planning.split import allocate
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import Randomness, fresh_key, simulation_key
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 

@@ -25,7 +25,7 @@ from tallyveil.queries.formula import Parser
 from tallyveil.queries.microaggregation import alike_groups
 from tallyveil.queries.query_plan import question_of
 from tallyveil.queries.session import true_answers
-from tallyveil.records.read import RecordRows
+from tallyveil.records.loading import RecordRows
 
 NAN = math.nan
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import tallyveil
 from tallyveil import InputError
 from tallyveil.cli import app
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 
 CHOSEN = {"rho": 1e9, "unit": "person"}

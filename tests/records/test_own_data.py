@@ -5,7 +5,7 @@ import pytest
 
 import tallyveil
 from tallyveil import InputError
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.releases import inputs
 from tallyveil.study.public import load_study
 

@@ -8,7 +8,7 @@ import pytest
 
 import tallyveil
 from tallyveil import InputError
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.releases.tabulation.numerators import read_numerator
 from tallyveil.study.public import load_study
 from tallyveil.synthetic.blocks import given_blocks

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import tallyveil
-from tallyveil.estimate.topdown import AsTheBureau
+from tallyveil.estimate.topdown import TopDownSplitter
 from tallyveil.privacy.accounting import PrivacyLoss, compose
 from tallyveil.study.document import open_document, preset_file
 from tallyveil.study.public import load_study, outline, preset_settings
@@ -198,7 +198,9 @@ def test_a_fault_is_placed_in_the_file_that_has_it(tmp_path):
 
 
 def test_the_2010_presets_make_topdown_the_2019_algorithm():
-    old, new = (AsTheBureau(outline(open_document(preset_file(name)))) for name in ("ddp2010-persons", "pl94-persons"))
+    old, new = (
+        TopDownSplitter(outline(open_document(preset_file(name)))) for name in ("ddp2010-persons", "pl94-persons")
+    )
     assert (old.totals_first, old.keeps_sums, old.rounding_order) == (False, False, [])
     assert (new.totals_first, [variable.name for variable in new.rounding_order]) == (
         True,

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import tallyveil
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 from tallyveil.tradeoffs.bottom_up import bottom_up
 

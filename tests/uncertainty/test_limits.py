@@ -7,7 +7,7 @@ from scipy.optimize import LinearConstraint, milp
 
 import tallyveil
 from tallyveil.arrays import members_of
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import load_study
 from tallyveil.uncertainty.intervals import limits
 

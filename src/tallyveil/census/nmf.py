@@ -43,7 +43,7 @@ def write_nmf(
     if (own.bounds, own.impossible) != (preset.bounds, preset.impossible):
         raise InputError("The NMF layout has room only for the preset's bounds and impossible cells, and no others.")
     budget = PrivacyLoss.declared(own.privacy)
-    labels = {**labels, BUDGET_LABEL: f"{budget.unit} {budget.amount * 2 / budget.cells_moved}"}
+    labels = {**labels, BUDGET_LABEL: f"{budget.unit} {budget.amount * 2 / budget.table_sensitivity}"}
     if (states := _invariant_totals(invariants, tree.levels.index("state"))) is not None:
         pl.DataFrame({"state": study.level_codes("state"), "population": states[:, 0]}).write_csv(folder / STATE_TOTALS)
     for (name, level), codes in zip(LEVELS.items(), _geocodes(study), strict=True):

@@ -62,7 +62,7 @@ class TopDown(Estimator):
     pools_upward = False
 
     def splitter(self, study: PublicStudy, measurements: Pooled, depths: range, threads: Executor) -> Splitter:
-        return AsTheBureau(study)
+        return TopDownSplitter(study)
 
 
 class InPasses(Splitter):
@@ -70,7 +70,7 @@ class InPasses(Splitter):
         return fit_in_passes
 
 
-class AsTheBureau(InPasses):
+class TopDownSplitter(InPasses):
     """Fits and rounds as the study's `[topdown]` section says."""
 
     def __init__(self, study: PublicStudy) -> None:

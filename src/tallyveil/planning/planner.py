@@ -79,7 +79,7 @@ def planned(study: PublicStudy, advance: Callable[[int], None] = lambda _: None)
     return planner.study_with(planner.best_shares())
 
 
-def invented(study: PublicStudy) -> Histograms:
+def invented_population(study: PublicStudy) -> Histograms:
     """Invent a population whose named values follow Zipf's law. A steeper fall would plan for the first value alone."""
     named = [attribute for attribute in study.schema.attributes if not attribute.series.dtype.is_integer()]
     shares = {attribute.name: 1 / np.arange(1, len(attribute.labels) + 1) for attribute in named}
@@ -105,7 +105,7 @@ class Planner:
     def __init__(
         self, study: PublicStudy, stand_in: Histograms | None, pure: bool, advance: Callable[[int], None]
     ) -> None:
-        privacy, truth = study.settings.privacy, invented(study) if stand_in is None else stand_in
+        privacy, truth = study.settings.privacy, invented_population(study) if stand_in is None else stand_in
         self._advance, self._goals, self.to_targets = advance, goals_of(study), not privacy.has_budget
         place = study.document.place("plan")
         if self.to_targets and not any(goal.target or goal.detectable_target for goal in self._goals):

@@ -104,8 +104,6 @@ class PrivacyLoss:
         """Adding a record moves one cell of a table by 1, and replacing one moves two. So it is L1, and L2 squared."""
         return 2 if self.neighbours == "replace" else 1
 
-    cells_moved = table_sensitivity
-
     @property
     def cost_of_a_cell(self) -> float:
         """The privacy loss, under the noise for one table, of moving one cell by 1."""

@@ -16,7 +16,7 @@ from tallyveil.queries.menu import Menu
 from tallyveil.queries.microaggregation import compare_with_truth
 from tallyveil.queries.query_plan import question_of
 from tallyveil.queries.session import Answer, open_session
-from tallyveil.records.read import read_rows
+from tallyveil.records.loading import read_rows
 from tallyveil.study.public import StudySource, load_study, records_of
 
 COMPARISON_NOTICE = "CONFIDENTIAL: these are true answers. Do not publish them."

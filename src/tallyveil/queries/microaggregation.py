@@ -12,7 +12,7 @@ from tallyveil.privacy.mechanism import with_noise
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.queries.query_plan import QueryPlan
 from tallyveil.queries.session import true_answers
-from tallyveil.records.read import RecordRows
+from tallyveil.records.loading import RecordRows
 
 MOST_RECORDS = 20_000_000
 SIMULATIONS = 200

@@ -18,7 +18,7 @@ from tallyveil.privacy.mechanism import with_noise
 from tallyveil.queries.menu import Menu
 from tallyveil.queries.query_plan import QueryPlan, Quote, question_of
 from tallyveil.records.identity import dataset_of
-from tallyveil.records.read import RecordRows, read_rows
+from tallyveil.records.loading import RecordRows, read_rows
 from tallyveil.report.notebook import summary_html
 from tallyveil.report.wording import figure, guarantee_in_words
 from tallyveil.study.public import StudySource, load_study, records_of

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from tallyveil.arrays import Histograms, Ints
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.margins import Between, nearest_whole
+from tallyveil.estimate.constraints.margins import Between, nearest_integers
 from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import describe_bound, describe_where
@@ -62,7 +62,7 @@ def _refuse_contradiction(study: PublicStudy, leaf: int) -> None:
     lower, upper = np.array([(bound.lower[leaf], bound.upper[leaf]) for bound in bounds]).T
 
     def contradict(numbers: list[int]) -> bool:
-        return nearest_whole(Between(csr_array(sums[numbers]), lower[numbers], upper[numbers])) is None
+        return nearest_integers(Between(csr_array(sums[numbers]), lower[numbers], upper[numbers])) is None
 
     conflicting = list(range(len(bounds)))
     if not contradict(conflicting):

@@ -14,7 +14,7 @@ from tallyveil.arrays import Ints, entries_of, members_of, row_sums
 from tallyveil.files.codes import folded
 from tallyveil.files.reader import TableSource, distinct_headings, read_batches, read_table
 from tallyveil.privacy.dataset import BUCKETS, COLUMN, COLUMNS, JOINT, SINGLE, TOTALS, DataSet, Sketch
-from tallyveil.records.read import Records
+from tallyveil.records.loading import Records
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
 

@@ -11,8 +11,8 @@ from tallyveil.arrays import Histograms, Ints, entries_of, histograms
 from tallyveil.files.codes import folded, loosely
 from tallyveil.files.reader import TableSource, distinct_headings
 from tallyveil.records.identity import hashes
+from tallyveil.records.loading import read_with_text, source_of
 from tallyveil.records.mapping import ColumnMapper
-from tallyveil.records.read import read_with_text, source_of
 from tallyveil.study.public import PublicStudy
 
 

@@ -14,7 +14,7 @@ from tallyveil.errors import InputError
 from tallyveil.files.layout import NOTES, PRIVATE, PUBLIC, SIMULATION
 from tallyveil.files.publishing import DRAFTS, STAGING, replacing
 from tallyveil.files.writer import write_table
-from tallyveil.records.read import Records
+from tallyveil.records.loading import Records
 
 LOCK, FROZEN, LOG = "lock", "frozen.json", "run.json"
 SCRATCH, CHECKPOINTS, DROPPED = "scratch", "checkpoints", "dropped.csv"

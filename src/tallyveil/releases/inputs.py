@@ -14,7 +14,7 @@ from tallyveil.files.reader import TableSource
 from tallyveil.planning.split import allocate
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.allocation import Allocation
-from tallyveil.records.read import Records, read_records
+from tallyveil.records.loading import Records, read_records
 from tallyveil.releases.link import Link, read_link
 from tallyveil.releases.measurement_files import StoredMeasurements, read_measurements
 from tallyveil.study.invariants import InvariantCounts, invariant_counts

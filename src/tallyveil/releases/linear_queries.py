@@ -20,7 +20,7 @@ from tallyveil.files.publishing import new_folder, published_whole
 from tallyveil.files.reader import TableSource, read_batches, read_table
 from tallyveil.files.writer import write_table
 from tallyveil.planning.matrix.optimiser import optimised
-from tallyveil.planning.matrix.strategies import Strategy, identity, size_of, tree
+from tallyveil.planning.matrix.strategies import Strategy, identity, tree, unit_squared_error
 from tallyveil.planning.matrix.workload import MOST_QUERIES, Workload, given_workload, parse_workload
 from tallyveil.privacy.accounting import Budget, Guarantee, PrivacyLoss
 from tallyveil.privacy.allocation import MAX_VARIANCE
@@ -28,7 +28,7 @@ from tallyveil.privacy.ledger import Accountant, Charge
 from tallyveil.privacy.mechanism import with_noise
 from tallyveil.privacy.noise import Noise
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.releases.spending import spend_on
 from tallyveil.study.public import PublicStudy, StudySource, document_of, load_study, read_settings, records_of
 from tallyveil.study.schema import Schema
@@ -184,7 +184,7 @@ def _direct(workload: Workload, budget: PrivacyLoss) -> dict[str, Any]:
 
 def _figures(strategy: Strategy, workload: Workload, budget: PrivacyLoss) -> dict[str, Any]:
     power, parts = budget.power, strategy.parts
-    size = size_of(strategy, workload, power)
+    size = unit_squared_error(strategy, workload, power)
     error = strategy.squared_error(workload, [part.noise(budget).variance for part in parts])
     return {
         "sensitivity": sum(part.sensitivity(power) for part in parts) ** (1 / power),

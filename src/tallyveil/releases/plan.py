@@ -15,7 +15,7 @@ from tallyveil.planning.guarantee import BudgetReport, describe_budget
 from tallyveil.planning.planner import make_plan
 from tallyveil.planning.split import allocate
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import Records, read_records
+from tallyveil.records.loading import Records, read_records
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of
 from tallyveil.study.settings import PATHS
 

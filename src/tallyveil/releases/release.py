@@ -20,7 +20,7 @@ from tallyveil.study.public import PublicStudy, load_study
 lazy from tallyveil.planning.split import allocate
 lazy from tallyveil.releases.statement import Statement
 lazy from tallyveil.uncertainty.inference import Inference
-lazy from tallyveil.uncertainty.residuals import KeptResiduals, LostResiduals, Residuals
+lazy from tallyveil.uncertainty.residuals import KeptResiduals, Residuals, VariancesOnly
 
 
 class Release:
@@ -187,7 +187,7 @@ class Release:
         if not self.has_intervals:
             raise InputError("There are no intervals or chances for a release that was imported.")
         if self.statement["format"] == 1:
-            return LostResiduals(allocate(self.study))
+            return VariancesOnly(allocate(self.study))
         if not (files := {path.name: path for path in (self.folder / RESIDUALS).glob("*.npz")}):
             raise InputError(f"{self.folder / RESIDUALS} is missing or empty, and intervals need it.")
         return KeptResiduals(self.study, files)

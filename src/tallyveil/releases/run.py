@@ -28,7 +28,7 @@ from tallyveil.privacy.ledger import Account, Accountant
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import Records
+from tallyveil.records.loading import Records
 from tallyveil.releases import outputs
 from tallyveil.releases.checkpoints import Checkpoints
 from tallyveil.releases.folder import CHECKPOINTS, LOG, Folder

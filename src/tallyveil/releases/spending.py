@@ -15,7 +15,7 @@ from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.ledger import Account, Accountant, Charge, reserve
 from tallyveil.privacy.sampler import SAMPLER_VERSION
 from tallyveil.records.identity import dataset_of, digest_of_files
-from tallyveil.records.read import Records
+from tallyveil.records.loading import Records
 from tallyveil.releases.folder import Folder, Frozen
 from tallyveil.releases.inputs import Inputs
 from tallyveil.spill import slices

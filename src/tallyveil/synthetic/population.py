@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, eye_array, kron
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.margins import Between, Near, nearest_whole
+from tallyveil.estimate.constraints.margins import Between, Near, nearest_integers
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
 from tallyveil.study.tree import Tree
@@ -84,7 +84,7 @@ def _within_bounds(study: PublicStudy, counts: Ints, covers: Bools) -> Ints:
     if len(broken):
         by_leaf = kron(eye_array(len(broken), dtype=np.int64), csr_array(covers.astype(np.int64)), format="csr")
         targets = counts[broken].ravel().astype(float)
-        repaired = nearest_whole(
+        repaired = nearest_integers(
             Between(by_leaf, lower[broken].ravel(), upper[broken].ravel()),
             Near(eye_array(len(targets), dtype=np.int64, format="csr"), targets, np.ones(len(targets))),
         )

@@ -13,7 +13,7 @@ from tallyveil.cores import in_threads
 from tallyveil.disclosure.attacks.attack import check_attacker
 from tallyveil.disclosure.protection.methods import method_from_words
 from tallyveil.disclosure.protection.protect import NO_HOUSEHOLDS, household_column
-from tallyveil.disclosure.protection.request import Request
+from tallyveil.disclosure.protection.request import ProtectionRequest
 from tallyveil.disclosure.tables.published import publish
 from tallyveil.errors import InputError
 from tallyveil.files.publishing import private_folder
@@ -152,7 +152,7 @@ def _row(method: str, family: str, epsilon: float | None) -> Row:
 
 
 def _simulations(
-    study: PublicStudy, request: Request, epsilons: Sequence[float], seed: int, notes: list[str]
+    study: PublicStudy, request: ProtectionRequest, epsilons: Sequence[float], seed: int, notes: list[str]
 ) -> list[Simulation]:
     """TopDown on the study's own split, and the default estimator on a plan; then both with invariant finest totals."""
     if not epsilons:
@@ -172,7 +172,7 @@ def _simulations(
     return simulations
 
 
-def _wanting(request: Request) -> PublicStudy:
+def _wanting(request: ProtectionRequest) -> PublicStudy:
     """The study with the compared tables and areas added to its `[publish]`. A preset has too many tables to add."""
     study, grids = request.published.study, request.published.grids
     own, tables = (

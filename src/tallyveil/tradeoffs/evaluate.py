@@ -26,7 +26,7 @@ from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_table, write_text
 from tallyveil.planning.planner import planned_for
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.releases.release import Release
 from tallyveil.report.notebook import summary_html
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of

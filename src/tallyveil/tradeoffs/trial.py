@@ -23,17 +23,17 @@ from tallyveil.disclosure.attacks.scoring import (
     UNLIKE,
     Scorer,
 )
-from tallyveil.disclosure.attacks.shown_counts import filled
+from tallyveil.disclosure.attacks.shown_counts import shown_or_fitted
 from tallyveil.disclosure.protection.protect import request_for
-from tallyveil.disclosure.protection.request import Request
+from tallyveil.disclosure.protection.request import ProtectionRequest
 from tallyveil.disclosure.tables.classes import Classes, detail_of, detail_of_release
-from tallyveil.disclosure.tables.folders import in_declared_order
+from tallyveil.disclosure.tables.own_tables import in_declared_order
 from tallyveil.disclosure.tables.published import Published
 from tallyveil.errors import InputError
 from tallyveil.files.reader import TableSource
-from tallyveil.planning.planner import invented
+from tallyveil.planning.planner import invented_population
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.records.read import Records
+from tallyveil.records.loading import Records
 from tallyveil.releases.plan import read_stand_in
 from tallyveil.study.public import PublicStudy, revised
 from tallyveil.tradeoffs.experiment import Experiment
@@ -56,7 +56,7 @@ class Attacking(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    request: Request
+    request: ProtectionRequest
     scorer: Scorer
     people: int
     notice: str  # empty if nothing came from the records
@@ -86,7 +86,7 @@ class Trial:
         request = self.request
         grids = (grid.asking(~exact) for grid, exact in zip(request.published.grids, request.exact, strict=True))
         errors = [
-            np.abs(filled(published, fitted, grid.kind, grid.questions) - grid.shown).sum() / grid.shown.sum()
+            np.abs(shown_or_fitted(published, fitted, grid.kind, grid.questions) - grid.shown).sum() / grid.shown.sum()
             for grid in grids
             if grid.shown.any()
         ]
@@ -139,7 +139,7 @@ def _population(
     if records is not None:
         raise InputError("Give either records or a stand-in.")
     if isinstance(stand_in, str | PathLike) and str(stand_in) == SYNTHETIC and not Path(stand_in).exists():
-        truth, roles = invented(study), study.settings.roles.model_copy(update={"household": None})
+        truth, roles = invented_population(study), study.settings.roles.model_copy(update={"household": None})
         return revised(study, roles=roles), Records(truth, truth, int(truth.sum()), []), None
     if not (read := read_stand_in(study, stand_in)).people:
         raise InputError("The stand-in counts nobody.")

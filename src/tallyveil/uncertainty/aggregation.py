@@ -21,7 +21,7 @@ class AreaEstimates(NamedTuple):
     modelled: Floats  # the part of the variance that comes from the model, for want of measurements
 
 
-class _LevelSums(NamedTuple):
+class _Families(NamedTuple):
     """The nodes of one level below the root, and for each parent the sums over its family."""
 
     nodes: NodeEstimates
@@ -40,7 +40,7 @@ def for_areas(tree: Tree, nodes: NodeEstimates, members: Histograms) -> AreaEsti
     return AreaEstimates(np.asarray(members @ shifts), *_variances(levels, nodes, members))
 
 
-def _variances(levels: list[_LevelSums], nodes: NodeEstimates, members: Histograms) -> tuple[Floats, Floats]:
+def _variances(levels: list[_Families], nodes: NodeEstimates, members: Histograms) -> tuple[Floats, Floats]:
     """Return each area's variance, and the modelled part of it.
 
     An area's error is a weighted sum of its nodes' errors. Each step up the tree splits that into the variance within
@@ -63,10 +63,10 @@ def _variances(levels: list[_LevelSums], nodes: NodeEstimates, members: Histogra
     return variances + at_root, modelled + at_root * nodes.is_modelled[0]
 
 
-def _level(tree: Tree, nodes: NodeEstimates, depth: int) -> _LevelSums:
+def _level(tree: Tree, nodes: NodeEstimates, depth: int) -> _Families:
     span, parent_of = tree.nodes(depth), tree.ancestors(depth - 1, depth)
     own = NodeEstimates._make(each[span.start : span.stop] for each in nodes)
-    return _LevelSums(
+    return _Families(
         own, parent_of, _sums(own.variances, parent_of), _sums(own.is_modelled.astype(float), parent_of) > 0
     )
 

@@ -133,7 +133,7 @@ class KeptResiduals:
             raise InputError(f"{RESIDUALS}/{file_name} is damaged, and intervals need it.") from None
 
 
-class LostResiduals:
+class VariancesOnly:
     """A stand-in for a release that kept no residuals. It has the measurements' variances, and residuals of 0."""
 
     def __init__(self, allocation: Allocation) -> None:

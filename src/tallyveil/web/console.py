@@ -18,14 +18,15 @@ from tallyveil.errors import InputError, require_new
 from tallyveil.files.reader import TableSource
 from tallyveil.files.writer import write_text
 from tallyveil.progress import progress_bar
-from tallyveil.study.public import StudySource, load_study, records_of
+from tallyveil.releases.plan import records_beside
+from tallyveil.study.public import StudySource, load_study
 from tallyveil.synthetic.region import write_region
+from tallyveil.web.console_page import console_page
 from tallyveil.web.decide import views
 from tallyveil.web.decide.committee import Choice, ReleaseDesign
 from tallyveil.web.decide.workshop import Workshop
 from tallyveil.web.hosting import LOOPBACK, NO_TELEMETRY, listen, run
 from tallyveil.web.jobs import Job, streamed
-from tallyveil.web.page import console_page
 
 VIEWS = {view.__name__: view for view in (views.outcome, views.welfare, views.pinned, views.brief, views.study_file)}
 HEADERS = {
@@ -73,7 +74,7 @@ def console(
         Traceback (most recent call last):
         SystemExit: http://127.0.0.1:.../?token=...
     """
-    records = records_of(study, records) if stand_in is None else records
+    records = records_beside(study, records, stand_in)
     if export is not None and study is not None:
         raise InputError("An export holds Learn alone, and takes no study.")
     if study is None and any(each is not None for each in (stand_in, areas, records)):

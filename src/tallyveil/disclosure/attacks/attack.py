@@ -27,14 +27,14 @@ from tallyveil.disclosure.attacks.scoring import Scorer, confidence, ranking
 from tallyveil.disclosure.attacks.shown_counts import is_published_tables, read_compared
 from tallyveil.disclosure.attacks.variability import solution_variability
 from tallyveil.disclosure.tables.classes import detail_of
-from tallyveil.disclosure.tables.folders import in_declared_order, read_tables_of, with_every_row
+from tallyveil.disclosure.tables.own_tables import in_declared_order, read_tables_of, with_every_row
 from tallyveil.disclosure.tables.published import Published, publish
 from tallyveil.disclosure.tables.selection import choose_tables
 from tallyveil.errors import InputError, refuse_any
 from tallyveil.files.publishing import private_folder
 from tallyveil.files.reader import TableSource
 from tallyveil.progress import progress_bar
-from tallyveil.records.read import Records, read_labelled, read_records
+from tallyveil.records.loading import Records, read_labelled, read_records
 from tallyveil.releases.stored import protection_of
 from tallyveil.report.notebook import summary_html
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of

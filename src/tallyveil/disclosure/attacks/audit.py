@@ -25,15 +25,15 @@ from tallyveil.disclosure.attacks.contradictions import contradictions
 from tallyveil.disclosure.attacks.proofs import COLUMNS, all_solutions, cell_ranges, certain_records, narrowed
 from tallyveil.disclosure.attacks.reconstruct import reconstruct
 from tallyveil.disclosure.attacks.variability import solution_variability
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.tables.columns import PLACES, columns_of
-from tallyveil.disclosure.tables.entries import Reading
-from tallyveil.disclosure.tables.folders import in_declared_order
-from tallyveil.disclosure.tables.layouts.finding import find_tables
+from tallyveil.disclosure.tables.entries import PublisherRules
+from tallyveil.disclosure.tables.layouts.discovery import find_tables
 from tallyveil.disclosure.tables.layouts.found_table import Hints, quoted
 from tallyveil.disclosure.tables.layouts.table_sets import TableSet, group_tables, reading_in_words
+from tallyveil.disclosure.tables.own_tables import in_declared_order
+from tallyveil.disclosure.tables.parsing import read_published
 from tallyveil.disclosure.tables.published import MOST_PEOPLE, Published
-from tallyveil.disclosure.tables.reading import read_published
 from tallyveil.disclosure.tables.selection import PRESETS
 from tallyveil.disclosure.tables.writing import require_free_names
 from tallyveil.errors import InputError, refuse_any
@@ -139,7 +139,9 @@ def audit(
         require_among(preset, list(PRESETS), "a preset")
     sources = list(tables) if isinstance(tables, list | tuple) else [tables]
     totals, not_totals = ([each] if isinstance(each, str) else list(map(str, each)) for each in (total, not_total))
-    hints = Hints(None, Reading(hidden_at_least, hidden_at_most, within, decimals), totals, not_totals, listed(labels))
+    hints = Hints(
+        None, PublisherRules(hidden_at_least, hidden_at_most, within, decimals), totals, not_totals, listed(labels)
+    )
     with nullcontext(None) if out is None else private_folder(out) as folder:
         with progress_bar("Reading", None, progress):
             files = [tables_file(source) for source in sources]
@@ -209,7 +211,7 @@ def _examine(tables: _AuditedSet, solutions: int, seconds: float) -> SetFindings
     listing = all_solutions(found, solutions, seconds) if solutions else None
     if listing and listing[1]:
         found = narrowed(found, listing[0])
-    cells = cell_ranges(found.published, found.contradictory, Clock(seconds))
+    cells = cell_ranges(found.published, found.contradictory, TimeBudget(seconds))
     certain, variability = certain_records(found, seconds), solution_variability(found, seconds)
     findings = SetFindings(tables.name, found, clashes, cells, certain, variability, listing)
     return findings if tables.doubts is None else findings.doubting(tables.doubts)

@@ -7,7 +7,7 @@ import numpy as np
 from tallyveil.arrays import Bools, Ints
 from tallyveil.disclosure.attacks.equations import Equations, Problem
 from tallyveil.disclosure.attacks.statistics import whole_problem
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.solving.solutions import conflict
 from tallyveil.disclosure.solving.system import Constraints
 from tallyveil.disclosure.tables.published import NO_LIMIT
@@ -17,7 +17,7 @@ MOST_EXPLAINED, MOST_NAMED = 5, 12
 
 def contradictions(equations: Equations, places: Bools, seconds: float) -> list[str]:
     """Write one sentence for each of the first few groups among these contradictory places."""
-    groups, clock, found = np.unique(equations.group_of[places]), Clock(seconds), []
+    groups, clock, found = np.unique(equations.group_of[places]), TimeBudget(seconds), []
     for group in groups[:MOST_EXPLAINED]:
         batch = np.flatnonzero(equations.group_of == group)
         problem = whole_problem(equations, batch)

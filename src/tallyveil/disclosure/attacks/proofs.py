@@ -15,7 +15,7 @@ from tallyveil.disclosure.attacks.equations import MOST_ENTRIES, Equations, Prob
 from tallyveil.disclosure.attacks.reconstruct import Reconstruction, Solver, counts_in, crowded
 from tallyveil.disclosure.attacks.regional_mix import AttackerPrior
 from tallyveil.disclosure.attacks.statistics import units_in_one, whole_problem
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.solving.presolve import presolve
 from tallyveil.disclosure.solving.ranges import Merging, Ranges, merged_ranges, presolved_ranges, ranges
 from tallyveil.disclosure.solving.solutions import every_solution
@@ -30,7 +30,7 @@ COLUMNS = ("figure", "shown", "units", "finding", "sharp")
 MOST_TO_ENUMERATE = 3000  # unknowns that presolve leaves open
 
 
-def cell_ranges(published: Published, contradictory: Bools | None, clock: Clock) -> pl.DataFrame:
+def cell_ranges(published: Published, contradictory: Bools | None, clock: TimeBudget) -> pl.DataFrame:
     """List every hidden or inexact count and every hidden sum, with the least and the most that it can be.
 
     `sharp` says that solutions reach both ends. Otherwise the true range may be narrower.
@@ -72,7 +72,7 @@ def certain_records(found: Reconstruction, seconds: float) -> pl.DataFrame:
 
     It generates one solution and then verifies its claims, as in Liu et al. (arXiv:2504.21199).
     """
-    published, clock = found.published, Clock(seconds)
+    published, clock = found.published, TimeBudget(seconds)
     equations = _small_enough(Equations(published, detail_of(published)))
 
     def work(solved: SolvedBatch) -> Histograms:
@@ -112,7 +112,7 @@ def all_solutions(found: Reconstruction, most: int, seconds: float) -> tuple[lis
     is_counted = problem.places[reduced.unknowns] >= 0
     if is_counted.sum() > MOST_TO_ENUMERATE:
         return None
-    solutions, is_all = every_solution(reduced.system, is_counted, most, Clock(seconds))
+    solutions, is_all = every_solution(reduced.system, is_counted, most, TimeBudget(seconds))
     return [counts_in(equations, problem, reduced.whole(values)) for values in solutions], is_all
 
 
@@ -138,7 +138,7 @@ class SolvedBatch(NamedTuple):
     fits: Bools  # whether that solution satisfies each group
     is_impossible: Bools  # whether each group is proved to have no solution
 
-    def ranges(self, wanted: Bools, apart: list[SeparableTable], clock: Clock) -> Ranges:
+    def ranges(self, wanted: Bools, apart: list[SeparableTable], clock: TimeBudget) -> Ranges:
         """Bound the wanted sums: first by each separable table, which is far quicker, and then by the whole system."""
         problem, reduced = self.solver.problem, self.solver.reduced
         values, (system, places) = reduced.whole(self.values), (problem.system, problem.places)
@@ -149,7 +149,7 @@ class SolvedBatch(NamedTuple):
         return found.joined(presolved_ranges(reduced, values, lowest, highest, places, clock))
 
 
-def _in_batches[T](equations: Equations, clock: Clock, work: Callable[[SolvedBatch], T]) -> list[T]:
+def _in_batches[T](equations: Equations, clock: TimeBudget, work: Callable[[SolvedBatch], T]) -> list[T]:
     """Solve each batch and pass it to `work`. After the time limit presolve still runs, except on crowded groups."""
     prior = AttackerPrior(equations)
     is_crowded = crowded(equations, prior.enough)
@@ -214,7 +214,7 @@ def _in_doubt(equations: Equations) -> tuple[Ints, Ints, pl.DataFrame]:
     published, facts, limits, frames = equations.published, [], list[Any](), []
     for grid, first in zip(equations.grids, equations.first_fact, strict=False):
         if grid.questions.schema is published.study.schema:
-            cells = np.flatnonzero(grid.is_in_doubt)
+            cells = np.flatnonzero(grid.is_inexact)
             low, high = (part.ravel()[cells].astype(np.int64) for part in (grid.low, grid.high))
             facts.append(first + cells)
             limits.append([low, np.where(high < NO_LIMIT, high, UNLIMITED)])
@@ -249,7 +249,7 @@ def _unexamined(equations: Equations) -> Iterator[pl.DataFrame]:
     """Describe the cells of the kinds of area that were left out, with their published bounds."""
     for grid in equations.published.grids:
         if grid.kind in equations.left_out:
-            cells = np.flatnonzero(grid.is_in_doubt)
+            cells = np.flatnonzero(grid.is_inexact)
             high = pl.Series(grid.high.ravel()[cells]).replace(NO_LIMIT, None)
             yield _described(equations.published, grid, cells).with_columns(
                 low=grid.low.ravel()[cells], high=high, finding=pl.lit(UNKNOWN), sharp=False

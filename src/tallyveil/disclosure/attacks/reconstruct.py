@@ -14,7 +14,7 @@ from tallyveil.cores import in_threads
 from tallyveil.disclosure.attacks.equations import MOST_ENTRIES, Equations, Problem
 from tallyveil.disclosure.attacks.regional_mix import AttackerPrior
 from tallyveil.disclosure.attacks.statistics import whole_problem
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.solving.expectation import Targets, expected
 from tallyveil.disclosure.solving.presolve import presolve, unfillable
 from tallyveil.disclosure.solving.solutions import Solution, solve
@@ -62,7 +62,7 @@ def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> 
     Where the tables contradict each other, every shown count is treated as noisy, and the best fit is kept.
     """
     rng, equations = np.random.default_rng(seed), Equations(published)
-    equations, found, contradictory = _draw_solutions(equations, None, draws, rng, Clock(seconds))
+    equations, found, contradictory = _draw_solutions(equations, None, draws, rng, TimeBudget(seconds))
     if contradictory.any():
         grids = (
             replace(grid, low=np.zeros_like(grid.low), high=np.full_like(grid.high, NO_LIMIT))
@@ -71,7 +71,7 @@ def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> 
         unused = {grid.kind for grid in published.grids} - {grid.kind for grid in equations.grids}
         blurred = Equations(Published(published.study, tuple(grids)), equations.classes, sorted(unused))
         contradictory = np.isin(equations.group_of, equations.group_of[contradictory])
-        fitted = _draw_solutions(blurred, contradictory, draws, rng, Clock(0))[1]
+        fitted = _draw_solutions(blurred, contradictory, draws, rng, TimeBudget(0))[1]
         found = [
             _joined([one.only(~contradictory), other.only(contradictory)])._replace(fits=one.fits & ~contradictory)
             for one, other in zip(found, fitted, strict=True)
@@ -80,7 +80,7 @@ def reconstruct(published: Published, draws: int, seed: int, seconds: float) -> 
 
 
 def _draw_solutions(
-    equations: Equations, places: Bools | None, draws: int, rng: np.random.Generator, clock: Clock
+    equations: Equations, places: Bools | None, draws: int, rng: np.random.Generator, clock: TimeBudget
 ) -> tuple[Equations, list[Draw], Bools]:
     """Solve these places, or all. Return the equations that were used, the draws, and the contradictory places."""
     prior = AttackerPrior(equations)
@@ -104,7 +104,7 @@ def _draw_solutions(
         else:
             whole = whole_problem(equations, batch)
             solver = Solver(equations, whole, prior.of(whole.places, whole.classes))
-        solutions = [solver.solution(rng, Clock(0) if thin or number else clock) for number in range(draws)]
+        solutions = [solver.solution(rng, TimeBudget(0) if thin or number else clock) for number in range(draws)]
         drawn = [solver.draw(each, is_whole=not thin and places is None) for each in solutions]
         return drawn, solver.places_in(solutions[0].impossible) & (not thin)
 
@@ -122,7 +122,7 @@ class Solver:
         targets = Targets(problem.targets.values[rows] - reduced.shift[rows], problem.targets.precisions[rows])
         self._expected = expected(reduced.system, prior[reduced.unknowns], targets, PASSES)
 
-    def solution(self, rng: np.random.Generator, clock: Clock) -> Solution:
+    def solution(self, rng: np.random.Generator, clock: TimeBudget) -> Solution:
         return solve(self.reduced.system, self.pieces, self._expected, rng, clock)
 
     def draw(self, solution: Solution, *, is_whole: bool) -> Draw:

@@ -13,7 +13,7 @@ from tallyveil.arrays import Histograms, Ints, members_of
 from tallyveil.assess.counts import Counts, Kind
 from tallyveil.disclosure.attacks.reconstruct import reconstruct
 from tallyveil.disclosure.tables.classes import classes_of
-from tallyveil.disclosure.tables.folders import is_tables, read_tables_of
+from tallyveil.disclosure.tables.own_tables import is_tables, read_tables_of
 from tallyveil.disclosure.tables.published import Cells, Published, Questions, answers, whole_tables
 from tallyveil.errors import InputError
 from tallyveil.files.reader import TableSource, read_batches, read_headings
@@ -128,12 +128,12 @@ class ShownCounts(Counts):
         if not any(table == each for grid in grids for each, _, _ in grid.questions.tables):
             return super().by_area(kind, table)
         fitted = self.leaves[layout.leaves_in(self.study)]
-        counts = filled(self.published, fitted, kind.name, whole_tables(layout.schema, [table]))
+        counts = shown_or_fitted(self.published, fitted, kind.name, whole_tables(layout.schema, [table]))
         first_leaves = self.study.leaves_in(layout)[kind.members.indices[kind.members.indptr[:-1]]]
         return csr_array(counts).astype(np.int64)[layout.area_of(kind.name)[first_leaves]]
 
 
-def filled(published: Published, fitted: Histograms, kind: str, questions: Questions) -> Cells:
+def shown_or_fitted(published: Published, fitted: Histograms, kind: str, questions: Questions) -> Cells:
     """Answer the questions with each count that the tables show, and take the others from the `fitted` records."""
     result = answers(published.study, kind, questions, fitted)
     for grid in published.grids:

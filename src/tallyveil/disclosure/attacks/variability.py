@@ -9,7 +9,7 @@ from tallyveil.disclosure.attacks.equations import MOST_ENTRIES, Equations
 from tallyveil.disclosure.attacks.reconstruct import FEW_ENTRIES, Reconstruction, crowded
 from tallyveil.disclosure.attacks.regional_mix import CHOICES_EACH, SPARE_CHOICES
 from tallyveil.disclosure.attacks.statistics import whole_problem
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.solving.distances import FAR, Distances, Measurer
 from tallyveil.disclosure.solving.presolve import presolve
 from tallyveil.disclosure.tables.classes import Classes, detail_of
@@ -24,7 +24,7 @@ def solution_variability(found: Reconstruction, seconds: float) -> pl.DataFrame:
     Here x* is the reconstruction of N records, and x is any solution, at the detail of the smallest areas' tables. The
     value lies from `at_least` to `at_most`. `unique` is null if neither a proof nor a second solution was found.
     """
-    published, clock = found.published, Clock(seconds, SHARE_FOR_A_PIECE)
+    published, clock = found.published, TimeBudget(seconds, SHARE_FOR_A_PIECE)
     detail = detail_of(published)
     is_same = len(detail) == len(found.equations.classes)
     equations = found.equations if is_same else Equations(published, detail, found.equations.left_out)

@@ -9,7 +9,7 @@ lazy from scipy.optimize import minimize
 lazy from scipy.special import logsumexp, softmax
 
 from tallyveil.arrays import Floats, Ints, entries_of
-from tallyveil.disclosure.protection.request import Protected, Request, contributions
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest, contributions
 from tallyveil.disclosure.tables.published import NO_LIMIT, sums
 from tallyveil.errors import InputError
 from tallyveil.privacy.randomness import Randomness, derived_key
@@ -23,7 +23,7 @@ class CellKey:
     variance: float = 2.0
     barred: int = 0  # No count from 1 to this is shown.
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         reach, cells, (keyed, basis) = self.deviation, [], cell_keys(request)
         thresholds = np.cumsum(self.chances(), axis=1)[:, :-1] * KEYS
         has_owners = request.units(with_identities=True).owners is not None
@@ -77,7 +77,7 @@ class KeyedCells(NamedTuple):
     units: Ints  # the number of units of privacy in each cell
 
 
-def cell_keys(request: Request) -> tuple[list[KeyedCells], str]:
+def cell_keys(request: ProtectionRequest) -> tuple[list[KeyedCells], str]:
     """Return the cell keys of each grid, and a digest of the record keys.
 
     A cell's key is the sum of the keys of the units in it. Those come from the secret key and each unit's own identity,

@@ -18,8 +18,8 @@ from filelock import FileLock
 
 from tallyveil.disclosure.protection.earlier import EarlierRun, UnsafeBesideEarlierError
 from tallyveil.disclosure.protection.suppression import Suppress
-from tallyveil.disclosure.tables.entries import Reading
-from tallyveil.disclosure.tables.reading import read_published
+from tallyveil.disclosure.tables.entries import PublisherRules
+from tallyveil.disclosure.tables.parsing import read_published
 from tallyveil.errors import InputError, writing
 from tallyveil.files.layout import LAYOUT, TABLES
 from tallyveil.files.publishing import published_whole
@@ -104,7 +104,9 @@ class History:
     def tables_of(self, run: RecordedRun) -> EarlierRun:
         copy = self._copies / run.id
         try:
-            return EarlierRun(read_published(copy / TABLES, load_study(copy / LAYOUT), Reading()), run.terms.is_adopted)
+            return EarlierRun(
+                read_published(copy / TABLES, load_study(copy / LAYOUT), PublisherRules()), run.terms.is_adopted
+            )
         except InputError:
             raise UnsafeBesideEarlierError(
                 f"Their copy in {copy} is missing or damaged. Put the files of {run.folder} there."

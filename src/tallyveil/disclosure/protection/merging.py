@@ -11,7 +11,7 @@ import polars as pl
 from tallyveil.arrays import Bools, Ints, histograms
 from tallyveil.disclosure.protection.complements import Pattern, either, hiding, with_complements
 from tallyveil.disclosure.protection.earlier import with_overlays
-from tallyveil.disclosure.protection.request import Protected, Request, distinct_units
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest, distinct_units
 from tallyveil.disclosure.tables.published import (
     ALL,
     HIDDEN,
@@ -37,7 +37,7 @@ class Merge:
     merge: Sequence[str] = ()  # each is a recode to replace its attribute, or a level to replace those below it
     min_size: int | None = None
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         study, levels = request.published.study, request.published.study.settings.areas.levels
         for name in self.merge:
             require_among(name, [*study.settings.recodes, *levels], "a recode or a level")
@@ -83,7 +83,7 @@ class Merge:
 
 
 def _withheld(
-    study: PublicStudy, request: Request, kinds: dict[str, bool], finest: str, size: int | None
+    study: PublicStudy, request: ProtectionRequest, kinds: dict[str, bool], finest: str, size: int | None
 ) -> dict[str, Bools]:
     """Mark the areas to hide in each published kind. `kinds` says which are overlays, as only those can have any."""
     total, units = whole_tables(study.schema, [study.schema.table("total")]), request.units()

@@ -20,10 +20,10 @@ from tallyveil.disclosure.attacks.adversary import People, people_in
 from tallyveil.disclosure.attacks.attack import read_truth
 from tallyveil.disclosure.protection.history import History, terms_beside, with_basis
 from tallyveil.disclosure.protection.methods import MethodName, method_named
-from tallyveil.disclosure.protection.request import Protected, Request
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest
 from tallyveil.disclosure.protection.suppression import Suppress
 from tallyveil.disclosure.tables.columns import PLACES
-from tallyveil.disclosure.tables.folders import in_declared_order, with_every_row
+from tallyveil.disclosure.tables.own_tables import in_declared_order, with_every_row
 from tallyveil.disclosure.tables.published import publish
 from tallyveil.disclosure.tables.selection import choose_tables
 from tallyveil.disclosure.tables.writing import layout_of, require_free_names, rows_of
@@ -44,7 +44,7 @@ from tallyveil.privacy.ledger import Accountant
 from tallyveil.privacy.randomness import fresh_key, simulation_key
 from tallyveil.progress import progress_bar
 from tallyveil.records.identity import dataset_of, with_area_totals
-from tallyveil.records.read import Records, read_labelled
+from tallyveil.records.loading import Records, read_labelled
 from tallyveil.records.units import Units, read_units
 from tallyveil.releases.outputs import write_in_pieces
 from tallyveil.releases.release import Release
@@ -171,7 +171,7 @@ def protect(
 
 def request_for(
     study: PublicStudy, read: Records, source: TableSource | None, tables: list[str], levels: list[str], key: bytes
-) -> Request:
+) -> ProtectionRequest:
     """Tabulate the true tables for a method. Identifiers and households are read only if the method asks for them."""
     published = publish(*choose_tables(study, tables, levels, with_exact=True), truth := read.every_row)
 
@@ -182,7 +182,7 @@ def request_for(
 
     column = None if read.source is None else household_column(study)
     households = cache(lambda: _households(with_every_row(study), truth, source, column))
-    return Request(published, truth, read.truth, households, cache(units), key)
+    return ProtectionRequest(published, truth, read.truth, households, cache(units), key)
 
 
 def household_column(study: PublicStudy) -> str | None:

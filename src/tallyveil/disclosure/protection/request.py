@@ -20,11 +20,11 @@ from tallyveil.study.public import PublicStudy
 
 
 class Method(Protocol):
-    def apply(self, request: Request) -> Protected: ...
+    def apply(self, request: ProtectionRequest) -> Protected: ...
 
 
 @dataclass(frozen=True)
-class Request:
+class ProtectionRequest:
     published: Published  # the true tables
     truth: Histograms  # every row of the records
     kept: Histograms  # the rows that a differentially private release would use

@@ -8,8 +8,8 @@ import numpy as np
 from tallyveil.arrays import Histograms, entries_of, histograms
 from tallyveil.disclosure.attacks.equations import Equations
 from tallyveil.disclosure.protection.cell_key import KEYS, cell_keys
-from tallyveil.disclosure.protection.request import Protected, Request, digest_of_counts
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest, digest_of_counts
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.solving.solutions import solve
 from tallyveil.disclosure.solving.system import Constraints, Pieces, System
 from tallyveil.disclosure.tables.published import Grid, Published
@@ -21,7 +21,7 @@ SOLVER_SECONDS = 20
 class Round:
     base: int = 5
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         half = self.base // 2
         shown = ((grid.shown + half) // self.base * self.base for grid in request.published.grids)
         cells = [(each, each - half, each - half + self.base - 1) for each in shown]
@@ -34,7 +34,7 @@ class RandomRound:
 
     base: int = 5
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         cells, (keyed, basis) = [], cell_keys(request)
         for grid, (at, keys, _) in zip(request.published.grids, keyed, strict=True):
             shown = grid.shown.copy()
@@ -54,7 +54,7 @@ class ControlledRound:
 
     base: int = 5
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         published, base = request.published, self.base
         rounded = base * self._multiples(request)
         shown = list(published.answers(rounded))
@@ -65,7 +65,7 @@ class ControlledRound:
         figures: dict[str, float] = {"past_the_next_multiple": sum(int((each >= base).sum()) for each in errors)}
         return Protected(request.showing(cells), rule, figures, digest_of_counts(published.study, rounded))
 
-    def _multiples(self, request: Request) -> Histograms:
+    def _multiples(self, request: ProtectionRequest) -> Histograms:
         """Round each place's count of each class down or up, and return the results in multiples of the base."""
         study, base, rng = request.published.study, self.base, request.rng("controlled rounding")
         leaves, cells, counts = entries_of(request.truth)
@@ -83,7 +83,7 @@ class ControlledRound:
         # The worst cell sets the published range of all, so let every cell stray a little before any strays far.
         for slack in count():
             system = System.plain(Constraints(sums.matrix, sums.low - slack, sums.high + slack), np.minimum(rests, 1))
-            ups, broken, _ = solve(system, Pieces(system), expected, rng, Clock(0 if slack else SOLVER_SECONDS))
+            ups, broken, _ = solve(system, Pieces(system), expected, rng, TimeBudget(0 if slack else SOLVER_SECONDS))
             if not broken.any():
                 break
             expected = ups.astype(float)

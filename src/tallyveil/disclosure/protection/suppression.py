@@ -10,8 +10,8 @@ from tallyveil.disclosure.attacks.proofs import EXPOSED, cell_ranges
 from tallyveil.disclosure.protection.complements import Pattern, either, hiding, with_complements
 from tallyveil.disclosure.protection.crossings import with_relations
 from tallyveil.disclosure.protection.earlier import UnsafeBesideEarlierError, joint_tables
-from tallyveil.disclosure.protection.request import Protected, Request, distinct_units
-from tallyveil.disclosure.solving.cp_sat import Clock
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest, distinct_units
+from tallyveil.disclosure.solving.cp_sat import TimeBudget
 from tallyveil.disclosure.tables.columns import PLACES
 from tallyveil.disclosure.tables.published import NO_LIMIT, Published
 from tallyveil.disclosure.tables.selection import must_be_exact
@@ -25,7 +25,7 @@ class Suppress:
     threshold: int = 5
     complements: bool = True
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         has_owners, small = request.units().owners is not None, self._small(request.published, request)
         figures: dict[str, float] = {"small_cells": sum(int(each.sum()) for each in small)}
         rule = f"Counts from 1 to {self.threshold - 1} are hidden."
@@ -39,7 +39,7 @@ class Suppress:
         rule += " So are others, which look the same, so that no small count can be worked out exactly."
         return Protected(published, rule, {**figures, "complementary_cells": published.hidden - figures["small_cells"]})
 
-    def _small(self, true: Published, request: Request) -> list[Bools]:
+    def _small(self, true: Published, request: ProtectionRequest) -> list[Bools]:
         """Mark the primary suppressions: the cells with too few units, other than invariants."""
         study, units, small = true.study, request.units(), []
         for grid in true.grids:
@@ -47,7 +47,7 @@ class Suppress:
             small.append((sizes > 0) & (sizes < self.threshold) & ~must_be_exact(study, grid.kind, grid.questions))
         return small
 
-    def _with_complements(self, request: Request) -> list[Bools]:
+    def _with_complements(self, request: ProtectionRequest) -> list[Bools]:
         """Mark all the cells to hide. Earlier runs' tables are protected together with these, and keep their pattern.
 
         What an adopted run has given away cannot be taken back. So its cells are treated as invariants, and this run's
@@ -78,9 +78,9 @@ def _invariants(true: Published) -> list[Bools]:
 def _audit(published: Published, small: list[Bools]) -> None:
     """Check independently, with the audit's presolve, that no small count follows from what is to be published."""
     require_free_names(published.study, PLACES)
-    found = cell_ranges(published, None, Clock(0, searches=False))
+    found = cell_ranges(published, None, TimeBudget(0, searches=False))
     if published.study.tree.leaves > 1:  # The audit lists last the kinds of area that it had to leave out.
         found = found.sort(pl.col("level").cast(pl.Enum([grid.kind for grid in published.grids])), maintain_order=True)
-    is_small = np.concatenate([own[grid.is_in_doubt] for grid, own in zip(published.grids, small, strict=True)])
+    is_small = np.concatenate([own[grid.is_inexact] for grid, own in zip(published.grids, small, strict=True)])
     if (is_small & (found["finding"] == EXPOSED).to_numpy()).any():
         raise AssertionError("The audit worked out a small cell, so nothing was written. This is a fault in tallyveil.")

@@ -8,7 +8,7 @@ import polars as pl
 from tallyveil.arrays import Floats, Ints
 from tallyveil.assess.roles import roles_of
 from tallyveil.disclosure.attacks.adversary import People, attacker_for
-from tallyveil.disclosure.protection.request import Protected, Request, digest_of_counts
+from tallyveil.disclosure.protection.request import Protected, ProtectionRequest, digest_of_counts
 from tallyveil.disclosure.tables.classes import detail_of
 from tallyveil.disclosure.tables.published import publish
 from tallyveil.jit import kernel
@@ -24,7 +24,7 @@ class Swap:
     rate: float = 0.05  # the share of households that move, counting both of each pair
     within: str | None = None  # the level that households stay inside
 
-    def apply(self, request: Request) -> Protected:
+    def apply(self, request: ProtectionRequest) -> Protected:
         study, rng, (people, homes) = request.published.study, request.rng("swapping"), request.households()
         levels = study.tree.levels
         within = self.within or levels[max(0, len(levels) - 3)]
@@ -51,13 +51,13 @@ class Swap:
         figures = {"households": len(leaves), "households_moved": int((moved != leaves).sum())}
         return Protected(published, rule, dict(figures), digest_of_counts(study, counts))
 
-    def _weights(self, request: Request, people: People, members: Ints, homes: Ints) -> Floats | float:
+    def _weights(self, request: ProtectionRequest, people: People, members: Ints, homes: Ints) -> Floats | float:
         return 1.0
 
 
 @dataclass(frozen=True)
 class TargetedSwap(Swap):
-    def _weights(self, request: Request, people: People, members: Ints, homes: Ints) -> Floats | float:
+    def _weights(self, request: ProtectionRequest, people: People, members: Ints, homes: Ints) -> Floats | float:
         """Give a household more weight the fewer neighbours share a member's secret, which also favours small areas."""
         secret = attacker_for(request.published.study, detail_of(request.published), 0).secret_of[people.cells]
         home = np.full(len(secret), -1)

@@ -15,7 +15,7 @@ SMALL = 100  # With fewer unknowns than this, CP-SAT's own presolve costs more t
 STRATEGIES = 8
 
 
-class Clock:
+class TimeBudget:
     """The time budget for the solver. One call may take at most `share` of the whole."""
 
     def __init__(self, seconds: float, share: float = 0.25, *, searches: bool = True) -> None:
@@ -51,19 +51,19 @@ class Model:
         """Return whether an unbounded unknown comes near its artificial bound, and so may grow without limit."""
         return bool((2 * values >= self.upper)[self._is_unlimited].any())
 
-    def any(self, clock: Clock, near: Ints | None = None) -> Outcome:
+    def any(self, clock: TimeBudget, near: Ints | None = None) -> Outcome:
         """Find any solution, with `near` as a hint."""
         if near is not None:
             self._model.proto.solution_hint.vars.extend(range(len(near)))
             self._model.proto.solution_hint.values.extend(near.tolist())
         return self._solve(clock)
 
-    def highest(self, members: Ints, sign: int, clock: Clock) -> Outcome:
+    def highest(self, members: Ints, sign: int, clock: TimeBudget) -> Outcome:
         """Maximise `sign` times the sum of these unknowns."""
         self._model.maximize(sign * sum(self._unknowns[at] for at in members))
         return self._solve(clock)
 
-    def farthest(self, values: Ints, counted: Bools, clock: Clock) -> Outcome:
+    def farthest(self, values: Ints, counted: Bools, clock: TimeBudget) -> Outcome:
         """Maximise the L1 distance from `values`, over the counted unknowns."""
         self._model.maximize(self._distance(values, counted))
         return self._solve(clock)
@@ -94,7 +94,7 @@ class Model:
             linear.coeffs.extend(weights[span])
             linear.domain.extend(limit << 11 if abs(limit) >= UNLIMITED else limit for limit in limits)
 
-    def _solve(self, clock: Clock) -> Outcome:
+    def _solve(self, clock: TimeBudget) -> Outcome:
         if not (seconds := clock.allowed):
             return Outcome(None, False)
         solver = cp_model.CpSolver()

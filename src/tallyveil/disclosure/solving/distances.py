@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.arrays import Bools, Ints
-from tallyveil.disclosure.solving.cp_sat import Clock, Model
+from tallyveil.disclosure.solving.cp_sat import Model, TimeBudget
 from tallyveil.disclosure.solving.search import far_from
 from tallyveil.disclosure.solving.system import UNLIMITED, Pieces, System, runs
 
@@ -22,7 +22,7 @@ class Distances(NamedTuple):
 
 
 class Measurer:
-    def __init__(self, clock: Clock, spare: float) -> None:
+    def __init__(self, clock: TimeBudget, spare: float) -> None:
         """Groups that are already known to vary widely share only `spare` seconds of solver time."""
         self._clock, self._spare = clock, spare
         self._known: dict[bytes, tuple[int, int]] = {}  # Identical small pieces are common, so results are cached.
@@ -52,7 +52,7 @@ class Measurer:
         """Return one group's seen distance and bound. A large shared piece gets only a bound, from a relaxation."""
         if len(members) == len(values) or len(values) <= MOST_SHARED or len(piece.weighted):
             return self._farthest(piece, values, np.isin(np.arange(len(values)), members))
-        alone = self.distances(piece.loosened(members), values[members], 0 * members, np.array([UNLIMITED]))
+        alone = self.distances(piece.relaxed(members), values[members], 0 * members, np.array([UNLIMITED]))
         return 0, int(alone.possible[0])
 
     def _farthest(self, system: System, values: Ints, counted: Bools) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from scipy.sparse import vstack
 
 from tallyveil.arrays import Bools, Ints, membership
 from tallyveil.cores import in_threads
-from tallyveil.disclosure.solving.cp_sat import Clock, Model
+from tallyveil.disclosure.solving.cp_sat import Model, TimeBudget
 from tallyveil.disclosure.solving.presolve import Reduced, presolve
 from tallyveil.disclosure.solving.search import BRIEF, explore_ranges, start_walk
 from tallyveil.disclosure.solving.system import UNLIMITED, Constraints, Piece, Pieces, System
@@ -33,7 +33,7 @@ class Ranges(NamedTuple):
         return Ranges(higher.low, lower.high, lower.least, higher.most)
 
 
-def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock) -> Ranges:
+def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: TimeBudget) -> Ranges:
     """Find the minimum of the sums marked `lowest`, and the maximum of those marked `highest`.
 
     A piece that is too large to solve is relaxed to the unknowns that share a group with those of the sum.
@@ -51,7 +51,7 @@ def ranges(system: System, solution: Ints, lowest: Bools, highest: Bools, group_
 
 
 def presolved_ranges(
-    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+    reduced: Reduced, solution: Ints, lowest: Bools, highest: Bools, group_of: Ints, clock: TimeBudget
 ) -> Ranges:
     """Run `ranges` on a presolved system. The arguments and the result use the original system's indices."""
     rows, unknowns, ends = reduced.rows, reduced.unknowns, np.tile(reduced.shift, (4, 1))
@@ -64,7 +64,14 @@ class _Prover:
     """Closes the gap between the proved bounds and the extremes seen, by CP-SAT. It updates `found` in place."""
 
     def __init__(
-        self, system: System, pieces: Pieces, found: Ranges, lowest: Bools, highest: Bools, group_of: Ints, clock: Clock
+        self,
+        system: System,
+        pieces: Pieces,
+        found: Ranges,
+        lowest: Bools,
+        highest: Bools,
+        group_of: Ints,
+        clock: TimeBudget,
     ) -> None:
         self._system, self._pieces, self._found, self._clock = system, pieces, found, clock
         self._ends, self._group_of, self._lock = {-1: lowest, 1: highest}, group_of, Lock()
@@ -94,7 +101,7 @@ class _Prover:
             elif self._found.least[number] == self._found.most[number] and self._clock.is_running():
                 groups = self._group_of[piece.unknowns]
                 if len(near := np.flatnonzero(np.isin(groups, groups[members]))) <= MOST_IN_A_PIECE:
-                    self._push(Model(piece.system.loosened(near)), np.searchsorted(near, members), number, None)
+                    self._push(Model(piece.system.relaxed(near)), np.searchsorted(near, members), number, None)
 
     def _push(self, model: Model, members: Ints, number: int, piece: Piece | None) -> None:
         """Optimise one sum. If `piece` is None the model is a relaxation, so only its bounds count."""
@@ -126,7 +133,7 @@ class Merging(NamedTuple):
 
 
 def merged_ranges(
-    system: System, solution: Ints, merging: Merging, wanted: Bools, group_of: Ints, clock: Clock
+    system: System, solution: Ints, merging: Merging, wanted: Bools, group_of: Ints, clock: TimeBudget
 ) -> Ranges:
     """Find ranges from a much smaller system, in which unknowns are merged.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.arrays import Bools, Floats, Ints
-from tallyveil.disclosure.solving.cp_sat import Clock, Model
+from tallyveil.disclosure.solving.cp_sat import Model, TimeBudget
 from tallyveil.disclosure.solving.presolve import presolve
 from tallyveil.disclosure.solving.search import repair, start_walk
 from tallyveil.disclosure.solving.system import Pieces, System, runs
@@ -20,7 +20,7 @@ class Solution(NamedTuple):
     impossible: Bools  # for each piece, whether it was proved infeasible
 
 
-def solve(system: System, pieces: Pieces, expected: Floats, rng: np.random.Generator, clock: Clock) -> Solution:
+def solve(system: System, pieces: Pieces, expected: Floats, rng: np.random.Generator, clock: TimeBudget) -> Solution:
     """Round `expected` at random, repair it by local search, and pass any piece that is still violated to CP-SAT."""
     # Systematic rounding is unbiased, and keeps the total of any run of consecutive unknowns to within 1.
     values = np.diff(np.floor(np.cumsum(expected) + rng.random()), prepend=0).astype(np.int64).clip(0, system.upper)
@@ -38,7 +38,7 @@ def solve(system: System, pieces: Pieces, expected: Floats, rng: np.random.Gener
     return Solution(values, broken, impossible)
 
 
-def every_solution(system: System, counted: Bools, most: int, clock: Clock) -> tuple[list[Ints], bool]:
+def every_solution(system: System, counted: Bools, most: int, clock: TimeBudget) -> tuple[list[Ints], bool]:
     """Return up to `most` solutions that differ in the `counted` unknowns, and whether those are provably all."""
     model, found = Model(system), list[Ints]()
     while (outcome := model.any(clock)).values is not None and len(found) < most:
@@ -47,7 +47,7 @@ def every_solution(system: System, counted: Bools, most: int, clock: Clock) -> t
     return found, outcome.values is None and outcome.is_proved and not any(map(model.is_unbounded, found))
 
 
-def conflict(system: System, of_sum: Ints, of_weighted: Ints, clock: Clock) -> Ints:
+def conflict(system: System, of_sum: Ints, of_weighted: Ints, clock: TimeBudget) -> Ints:
     """Return a small set of facts that cannot all hold: an infeasible subsystem.
 
     `of_sum` and `of_weighted` give the fact that each row belongs to, or -1 for a row that is always kept. This is the

@@ -43,7 +43,7 @@ class System:
     def columns(self) -> Matrix:
         return self.sums.matrix.T.tocsr()
 
-    def loosened(self, unknowns: Ints) -> System:
+    def relaxed(self, unknowns: Ints) -> System:
         """Return a relaxation over these unknowns, with the others free. A bound proved on it holds in the whole."""
         own = self.columns[unknowns]
         rows = np.unique(own.indices)

@@ -17,7 +17,7 @@ SPACERS = ",'\N{RIGHT SINGLE QUOTATION MARK}\\s"  # thousands separators, as in 
 LARGEST_AMOUNT = 10**12
 
 
-class Reading(NamedTuple):
+class PublisherRules(NamedTuple):
     """What a reader learns from the publisher's rules for suppression and rounding."""
 
     hidden_at_least: int = 0
@@ -47,7 +47,7 @@ def is_figure(text: pl.Series) -> pl.Series:
     return is_number(text) | is_mark(text) | (text.str.contains(band) | text.is_in(DASHES)).fill_null(False)
 
 
-def count_range(count: str | None, low: str | None, high: str | None, reading: Reading) -> tuple[int, int, int]:
+def count_range(count: str | None, low: str | None, high: str | None, reading: PublisherRules) -> tuple[int, int, int]:
     """Return the shown count (or `HIDDEN`) and its bounds. An explicit `low` or `high` overrides what it implies."""
     entry, lowest, highest = _count_entry("count", count), _count_entry("low", low), _count_entry("high", high)
     ends: tuple[Fraction | int | None, Fraction | int | None]

@@ -78,7 +78,7 @@ class Grid:
         return np.asarray((self.shown != HIDDEN) & (self.shown != ABSENT))
 
     @property
-    def is_in_doubt(self) -> Bools:
+    def is_inexact(self) -> Bools:
         """Which cells are listed, but hidden or not exact."""
         return np.asarray((self.shown == HIDDEN) | ((self.low < self.high) & (self.shown != ABSENT)))
 

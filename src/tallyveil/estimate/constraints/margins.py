@@ -54,7 +54,7 @@ class Margins:
             np.concatenate([estimate.ravel(), estimate.sum(axis=1)]),
             np.repeat([1.0, WEIGHT_OF_TOTALS], [estimate.size, len(children)]),
         )
-        solution = nearest_whole(_stacked(blocks), near)
+        solution = nearest_integers(_stacked(blocks), near)
         if solution is None:
             raise AssertionError("No margin keeps this subtree's rules.")
         margin = np.asarray(margins @ solution).reshape(len(children), classes).T
@@ -68,7 +68,7 @@ class Margins:
         if unknowns > MAX_UNKNOWNS:
             raise too_hard(f"has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}")
         limits = _stacked(self._limits(self._tree.nodes(self._depth), examples))
-        return nearest_whole(limits, seconds=TRIAL_SECONDS) is not None
+        return nearest_integers(limits, seconds=TRIAL_SECONDS) is not None
 
     def _limits(self, children: range, examples: Ints) -> list[Between]:
         """Return the limits of the children and their descendants, on unknowns that are [bottom node, class]."""
@@ -113,7 +113,7 @@ class Near(NamedTuple):
     weights: Floats
 
 
-def nearest_whole(between: Between, near: Near | None = None, seconds: float = np.inf) -> Ints | None:
+def nearest_integers(between: Between, near: Near | None = None, seconds: float = np.inf) -> Ints | None:
     """Return non-negative integers within the limits, or None if there are none or time runs out.
 
     They minimise the weighted L1 distance of `near`'s sums from its targets. Each such sum is written as

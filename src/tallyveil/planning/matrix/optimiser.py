@@ -17,7 +17,7 @@ from tallyveil.planning.matrix.strategies import (
     effect_weights,
     identity,
     measuring,
-    size_of,
+    unit_squared_error,
 )
 from tallyveil.planning.matrix.workload import Workload, along_each
 
@@ -33,7 +33,7 @@ def optimised(workload: Workload, power: int) -> Strategy:
         found.append(product)
     if len(workload.shape) <= MOST_FOR_TABLES:
         found.append(_marginals(workload, power))
-    return min(found, key=lambda strategy: round(np.log(size_of(strategy, workload, power)), 9))
+    return min(found, key=lambda strategy: round(np.log(unit_squared_error(strategy, workload, power)), 9))
 
 
 def _product(workload: Workload, power: int) -> Product:

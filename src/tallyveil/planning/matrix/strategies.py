@@ -55,7 +55,7 @@ class Strategy(Protocol):
     def query_variances(self, workload: Workload, variances: Sequence[float]) -> Floats: ...
 
 
-def size_of(strategy: Strategy, workload: Workload, power: int) -> float:
+def unit_squared_error(strategy: Strategy, workload: Workload, power: int) -> float:
     """Return the expected sum of squared errors, for noise that has variance 1 at sensitivity 1."""
     variances = [float(part.sensitivity(power) / part.share) ** (2 / power) for part in strategy.parts]
     return strategy.squared_error(workload, variances)

@@ -11,8 +11,8 @@ import numpy as np
 
 from tallyveil.arrays import Histograms
 from tallyveil.disclosure.attacks.reconstruct import reconstruct
-from tallyveil.disclosure.tables.entries import Reading
-from tallyveil.disclosure.tables.reading import read_published
+from tallyveil.disclosure.tables.entries import PublisherRules
+from tallyveil.disclosure.tables.parsing import read_published
 from tallyveil.estimate.registry import ESTIMATORS
 from tallyveil.planning.simulation import simulate
 from tallyveil.privacy.accounting import PrivacyLoss
@@ -48,7 +48,7 @@ Person = dict[str, Any]
 
 def puzzle() -> dict[str, Any]:
     study = load_study(FOLDER)
-    published = read_published(FOLDER / "table.csv", study, Reading(), None)
+    published = read_published(FOLDER / "table.csv", study, PublisherRules(), None)
     truth = reconstruct(published, 1, 0, SOLVER_SECONDS).records
     people = _people(study, truth)
     return {

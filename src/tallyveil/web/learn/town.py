@@ -12,7 +12,7 @@ from tallyveil.planning.split import allocate
 from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.mechanism import NoisyMeasurements
 from tallyveil.privacy.randomness import simulation_key
-from tallyveil.records.read import read_records
+from tallyveil.records.loading import read_records
 from tallyveil.study.public import PublicStudy, load_study
 from tallyveil.web.odds import odds_of
 

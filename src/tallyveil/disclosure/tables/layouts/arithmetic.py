@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from tallyveil.arrays import Bools, Floats
-from tallyveil.disclosure.tables.entries import Reading, count_range, statistic_entry
+from tallyveil.disclosure.tables.entries import PublisherRules, count_range, statistic_entry
 from tallyveil.disclosure.tables.layouts.found_table import FoundTable
 from tallyveil.disclosure.tables.layouts.wide import HEADING
 from tallyveil.disclosure.tables.published import HIDDEN, NO_LIMIT
@@ -34,7 +34,7 @@ def additive_figure(table: FoundTable) -> str | None:
     return "count" if "count" in table.figures else next(sums, None)
 
 
-def add_ranges(table: FoundTable, reading: Reading) -> None:
+def add_ranges(table: FoundTable, reading: PublisherRules) -> None:
     """Add each row's range. The suppression rule is not applied, since a total may be hidden under a different one."""
     figure = additive_figure(table)
     if figure is None:
@@ -53,7 +53,7 @@ def _range(figure: str, within: int, text: str | None, heading: str | None = Non
     try:
         # Noise can make a count negative. Its `low` column then gives its range, and is checked later.
         floor = "0" if (text or "").startswith("-") else None
-        shown, low, high = count_range(text, floor, None, Reading(within=within))
+        shown, low, high = count_range(text, floor, None, PublisherRules(within=within))
     except InputError as error:
         raise InputError(f'under "{heading}", {error}' if heading else str(error)) from None
     return low, np.inf if high == NO_LIMIT else high, shown != HIDDEN

@@ -12,9 +12,9 @@ from tallyveil.arrays import Floats
 from tallyveil.disclosure.tables.columns import REMARKS, is_figure_heading
 from tallyveil.disclosure.tables.entries import SPACERS, is_figure, is_mark, is_number
 from tallyveil.disclosure.tables.layouts import words
-from tallyveil.disclosure.tables.layouts.blocks import Block
 from tallyveil.disclosure.tables.layouts.found_table import Hints, determines, key_of
 from tallyveil.disclosure.tables.layouts.row_labels import filled_down, section_heads
+from tallyveil.disclosure.tables.layouts.sheet_blocks import Block
 from tallyveil.errors import InputError
 from tallyveil.files.codes import as_numbers
 

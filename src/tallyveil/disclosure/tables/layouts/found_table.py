@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from tallyveil.disclosure.tables.columns import PLACES, label_names
-from tallyveil.disclosure.tables.entries import Reading
+from tallyveil.disclosure.tables.entries import PublisherRules
 from tallyveil.files.codes import loosely
 from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import PublicStudy
@@ -25,7 +25,7 @@ class Hints:
     """What the user has said about the tables, through the options of `audit`."""
 
     study: PublicStudy | None = None
-    reading: Reading = field(default_factory=Reading)
+    reading: PublisherRules = field(default_factory=PublisherRules)
     totals: Sequence[str] = ()
     not_totals: Sequence[str] = ()
     labels: Sequence[str] = ()

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from tallyveil.disclosure.tables.entries import Reading
-from tallyveil.disclosure.tables.layouts.blocks import YEAR
+from tallyveil.disclosure.tables.entries import PublisherRules
 from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, key_of, named_together, quoted
 from tallyveil.disclosure.tables.layouts.implied_study import inferred_study, kinds_of_record
 from tallyveil.disclosure.tables.layouts.matching import aligned, compare, lists_other_labels
+from tallyveil.disclosure.tables.layouts.sheet_blocks import YEAR
 from tallyveil.disclosure.tables.layouts.totals import doubts_about_totals, find_totals_under
+from tallyveil.disclosure.tables.parsing import published_from
 from tallyveil.disclosure.tables.published import Published
-from tallyveil.disclosure.tables.reading import published_from
 from tallyveil.study.public import PublicStudy
 
 MOST_KINDS = 300_000  # the most combinations of labels in tables that are audited together without a study
@@ -44,7 +44,7 @@ class TableSet:
             doubts += table.doubts
         return list(dict.fromkeys([*doubts, *self.doubts]))
 
-    def published(self, study: PublicStudy | None, reading: Reading) -> Published:
+    def published(self, study: PublicStudy | None, reading: PublisherRules) -> Published:
         sheets = (replace(t.sheet, frame=t.frame.select(*t.labels, *t.figures)) for t in self.tables)
         return published_from(sheets, study or inferred_study(self.tables), reading)
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tallyveil.disclosure.tables.entries import Reading
+from tallyveil.disclosure.tables.entries import PublisherRules
+from tallyveil.disclosure.tables.parsing import read_published
 from tallyveil.disclosure.tables.published import Published
-from tallyveil.disclosure.tables.reading import read_published
 from tallyveil.errors import InputError
 from tallyveil.files.layout import LAYOUT
 from tallyveil.files.reader import TableSource, read_headings
@@ -16,13 +16,13 @@ def read_tables_of(study: PublicStudy, source: TableSource) -> Published:
     """Read tables that were made from this study's records. The result's leaves are in the declared order."""
     study, file = in_declared_order(study), tables_file(source)
     if file is None:
-        return read_published(source, study, Reading())
+        return read_published(source, study, PublisherRules())
     protection_of(file)  # This refuses a damaged folder, or one in a newer format.
     layout = load_study(file.with_name(LAYOUT))
     has_same_attributes = list(layout.settings.attributes.items()) == list(study.settings.attributes.items())
     if not has_same_attributes or not layout.codes.equals(study.codes):
         raise InputError(f"{file} has other attributes or areas than the study. `audit` reads tables without a study.")
-    return read_published(file, layout, Reading())
+    return read_published(file, layout, PublisherRules())
 
 
 def is_tables(source: TableSource) -> bool:

@@ -11,11 +11,11 @@ from tallyveil.disclosure.tables.columns import FIGURES, PLACES
 from tallyveil.disclosure.tables.entries import is_mark, is_number
 from tallyveil.disclosure.tables.layouts import words
 from tallyveil.disclosure.tables.layouts.arithmetic import LEAST, MOST, add_ranges
-from tallyveil.disclosure.tables.layouts.blocks import Block, blocks_of
 from tallyveil.disclosure.tables.layouts.column_roles import ColumnRoles, roles_of
 from tallyveil.disclosure.tables.layouts.found_table import FoundTable, Hints, free_name, key_of, quoted
 from tallyveil.disclosure.tables.layouts.implied_study import settle_missing_rows, with_study_names
 from tallyveil.disclosure.tables.layouts.row_labels import complete_labels, merge_twins
+from tallyveil.disclosure.tables.layouts.sheet_blocks import Block, blocks_of
 from tallyveil.disclosure.tables.layouts.sources import raw_sheets
 from tallyveil.disclosure.tables.layouts.totals import find_totals
 from tallyveil.disclosure.tables.layouts.wide import unpivot

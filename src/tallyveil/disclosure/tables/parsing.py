@@ -12,7 +12,14 @@ import polars as pl
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.disclosure.tables.columns import PLACES, TableColumns, columns_of, columns_under, is_margin
-from tallyveil.disclosure.tables.entries import Entry, Reading, count_range, decimals_of, statistic_entry, unrounded
+from tallyveil.disclosure.tables.entries import (
+    Entry,
+    PublisherRules,
+    count_range,
+    decimals_of,
+    statistic_entry,
+    unrounded,
+)
 from tallyveil.disclosure.tables.published import (
     ABSENT,
     ALL,
@@ -34,7 +41,9 @@ from tallyveil.study.schema import bin_labels
 KIND, AREA, QUESTION, SHOWN, LOW, HIGH = range(6)  # the integers that `_Reader` keeps for each row
 
 
-def read_published(source: TableSource, study: PublicStudy, reading: Reading, preset: str | None = None) -> Published:
+def read_published(
+    source: TableSource, study: PublicStudy, reading: PublisherRules, preset: str | None = None
+) -> Published:
     """Read a file or a data frame. A cell with no row is unknown, not 0. A `preset` keeps only its own cells."""
     reader, columns = _Reader(study, reading), columns_of(source, study)
     if preset and not columns.has_cell_names:
@@ -52,7 +61,7 @@ def read_published(source: TableSource, study: PublicStudy, reading: Reading, pr
     return reader.finished()
 
 
-def published_from(sheets: Iterable[Sheet], study: PublicStudy, reading: Reading) -> Published:
+def published_from(sheets: Iterable[Sheet], study: PublicStudy, reading: PublisherRules) -> Published:
     """Combine sheets that are already in memory and that count the same records."""
     reader = _Reader(study, reading)
     for sheet in sheets:
@@ -61,7 +70,7 @@ def published_from(sheets: Iterable[Sheet], study: PublicStudy, reading: Reading
 
 
 class _Reader:
-    def __init__(self, study: PublicStudy, reading: Reading) -> None:
+    def __init__(self, study: PublicStudy, reading: PublisherRules) -> None:
         self._study, self._reading = study, reading
         self._kinds = [*study.tree.levels, *study.settings.areas.overlays]
         self._index = cache(lambda kind: CodeIndex(study.area_names(kind)))
