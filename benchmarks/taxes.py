@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "queries.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[1] / "docs/how-to/answer-queries.md").read_text(encoding="utf-8")
 
 
 def tax_study(folder, returns, towns=12):

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 STORED = ROOT / "tests/stored/0.1.0"
 TUTORIAL = DOCS / "tutorials/first-release.md"
-MANUAL = sorted(page for page in DOCS.rglob("*.md") if not page.is_symlink())
+MANUAL = sorted(DOCS.rglob("*.md"))
 PAGES = [ROOT / "README.md", *MANUAL]
 
 

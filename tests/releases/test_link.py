@@ -72,7 +72,7 @@ def test_a_link_that_cannot_be_used_spends_nothing(town, tmp_path):
     areas = pl.read_parquet(tmp_path / "town/areas.parquet")
     vacant = areas.select("block", h1=pl.lit("vacant"), count=0)
     faults = {
-        "Give its folder with --link": {},
+        "Give its folder with `link=`": {},
         "is a simulation": {"link": simulated},
         "the earlier release has no block": {"link": elsewhere},
         "not a finished release": {"link": tmp_path},

@@ -176,7 +176,7 @@ def test_after_a_full_disk_only_unfinished_tasks_of_the_same_run_are_repeated(
             raise OSError(28, "No space left on device")
         saved.append(save(file, *arrays, **named))
 
-    monkeypatch.setattr("tallyveil.releases.folder.np", SimpleNamespace(savez=save_until_full, load=np.load))
+    monkeypatch.setattr("tallyveil.releases.checkpoints.np", SimpleNamespace(savez=save_until_full, load=np.load))
     with pytest.raises(OSError, match="same command"):
         tallyveil.release(region[0], tmp_path / "out", seed=1, workers=1)
     counts = tallyveil.release(region[0], tmp_path / "out", **{"seed": 1, "workers": 1, **change}).counts

@@ -1,4 +1,4 @@
-"""The planner's objective and its constraints. docs/planning.md gives the reasons for them."""
+"""The planner's objective and its constraints. docs/explanation/planning.md gives the reasons for them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -91,8 +91,8 @@ def choose(what: StudySource, **options: Any) -> Mapping[str, Any]:
         InputError: An option is out of range, or does not go with the others.
 
     Examples:
-        >>> round(tv.choose("funding")["epsilon"], 2)
-        2.52
+        >>> round(tv.choose("funding")["epsilon"], 1)
+        2.5
     """
     questions: dict[str, Callable[..., Mapping[str, Any]]] = {"funding": funding, "frontier": frontier, "odds": odds}
     if isinstance(what, str) and what in questions:

@@ -1,1 +1,1 @@
-"""The `bayes` estimator. docs/method.md has the model's equations, and `model.py` runs its steps in order."""
+"""The `bayes` estimator. docs/explanation/estimators.md has its equations, and `model.py` runs its steps."""

@@ -32,7 +32,8 @@ SAMPLE_SIZE, STEPS = 20_000, 5  # a level's variances are fitted to this many ce
 class Bayes(Estimator):
     """The default estimator: a hierarchical model of counts, fitted to the noisy measurements.
 
-    No setting affects the privacy guarantee. docs/method.md gives the model and what each part of it earns.
+    No setting affects the privacy guarantee. docs/explanation/estimators.md gives the model and
+    what each part of it earns.
 
     Args:
         size: How far an area's total departs from what its parent suggests, as (relative variance, overdispersion).
