@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(200_000)  # as the command line does: Numba's many objects make each collection slow
 
 PROGRAM = Path(sys.executable).with_name("tallyveil")
 STUDY = """\

@@ -6,6 +6,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -96,6 +97,11 @@ def report_page(
 
 def render_page(template: str, content: Mapping[str, Any], package: str = "tallyveil.report") -> str:
     """Render a template. Everything in `content` is escaped, so users' labels cannot become markup."""
+    return _environment(package).get_template(template).render(content)
+
+
+@cache  # it keeps the compiled templates
+def _environment(package: str) -> Environment:
     environment = Environment(
         loader=PackageLoader(package),
         autoescape=True,
@@ -106,4 +112,4 @@ def render_page(template: str, content: Mapping[str, Any], package: str = "tally
     environment.filters.update(
         figure=figure, percent=percent, in_words=guarantee_in_words, totals_in_words=totals_in_words
     )
-    return environment.get_template(template).render(content)
+    return environment

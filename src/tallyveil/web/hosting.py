@@ -34,5 +34,8 @@ def run(app: FastAPI, listener: socket.socket, ready: Callable[[], object]) -> N
     limited = RequestBodyLimitMiddleware(app, max_body_size=MOST_REQUEST_BYTES)
     config = uvicorn.Config(limited, log_level="warning", access_log=False, server_header=False, ws="none")
     gc.freeze()  # otherwise each full garbage collection spends 0.1 s on the libraries' objects
-    ready()
-    uvicorn.Server(config).run([listener])
+    try:
+        ready()
+        uvicorn.Server(config).run([listener])
+    finally:
+        gc.unfreeze()
