@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-install lint docs lock
+.PHONY: demo test test-external test-install lint docs lock
 
 demo: $(READY)
 	$(BIN)/tallyveil demo
 
 test: .venv/ready-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not external'
+
+test-external: .venv/ready-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m external
 
 test-install: .venv/ready-dev
 	$(BIN)/pytest tests/installed.py

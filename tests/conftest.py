@@ -127,6 +127,12 @@ def seeded_keys(request, monkeypatch):
     monkeypatch.setattr("tallyveil.privacy.randomness.secrets", SimpleNamespace(token_bytes=keys.randbytes))
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"browser", "reference_data"} & set(item.fixturenames):
+            item.add_marker("external")
+
+
 def skip(reason):
     """Under TALLYVEIL_NO_SKIPS, which CI sets, a test that cannot run fails."""
     (pytest.fail if os.environ.get("TALLYVEIL_NO_SKIPS") else pytest.skip)(reason)

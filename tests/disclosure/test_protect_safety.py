@@ -267,6 +267,46 @@ def test_several_runs_together_determine_no_small_count(protect, seed):
     assert smallest_determined(results, inner, records) >= 5
 
 
+def test_an_overlay_that_a_later_study_lacks_still_binds_it(protect):
+    areas = pl.DataFrame({"town": ["M1", "M1", "M2", "M2"], "ward": list("1234"), "grid": ["G1", "G2", "G2", "G3"]})
+    study = {"title": "Cases", "areas": {"levels": ["town", "ward"]}, "attributes": {"sex": ["f", "m"]}}
+    records = pl.DataFrame({"ward": list("1" * 10 + "2" + "3" * 10 + "4" * 10), "sex": "f"}).with_row_index("id")
+    with_grid = {**study, "areas": {**study["areas"], "overlays": ["grid"]}}
+    first = protect(with_grid, records, areas, tables="total@grid")
+    second = protect(study, records, areas.drop("grid"), tables="total@town")
+    assert protect(study, records, areas.drop("grid"), tables="total@town", seed=1).figures["hidden"] == 0
+    assert (first.figures["hidden"], second.figures["hidden"] > 0) == (0, True)
+    assert smallest_determined([first, second], areas.select("ward"), records) >= 5
+
+
+def test_bands_that_a_later_study_lacks_still_bind_it(protect):
+    def banded(young):
+        recodes = {"band": {"of": "age", "groups": {"young": young}, "rest": "old"}}
+        return {**BY_WARD, "title": "Cases", "attributes": {"age": [1, 2, 3]}, "recodes": recodes}
+
+    records = pl.DataFrame({"ward": "A", "age": [1, 2, 3], "n": [20, 1, 30]})
+    assert protect(banded([1]), records, tables="band@county").figures["hidden"] == 0
+    assert protect(banded([1, 2]), records, tables="band@county", seed=1).figures["hidden"] == 0
+    # Either count of the new bands, beside the old ones, would give the one person aged 2.
+    assert protect(banded([1, 2]), records, tables="band@county").tables["count"].null_count() == 2
+
+
+def test_a_run_whose_copy_is_lost_blocks_later_ones(protect, ledger_path):
+    protect(tables="total@ward")
+    (copy,) = (path for path in ledger_path.parent.rglob("tables.parquet") if "out0" not in path.parts)
+    copy.unlink()
+    with pytest.raises(InputError, match="missing or damaged"):
+        protect(tables="total@county")
+
+
+@pytest.mark.parametrize("text", ["", "not a key", "ab" * 16])
+def test_a_damaged_key_is_never_used_or_replaced(protect, tmp_path, text):
+    (key := tmp_path / "own.key").write_text(text)
+    with pytest.raises(InputError, match="is not a key"):
+        protect(method="random-round", tables="total", key=key)
+    assert key.read_text() == text
+
+
 @pytest.mark.parametrize(
     ("first", "second", "said"),
     [
