@@ -2,17 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# Each worker has one core, on which further BLAS threads would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-external test-install lint docs lock
+.PHONY: demo test test-slow test-install lint docs lock
 
 demo: $(READY)
 	$(BIN)/tallyveil demo
 
 test: .venv/ready-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not external'
+	$(PYTEST) -m 'not slow'
 
-test-external: .venv/ready-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m external
+test-slow: .venv/ready-dev
+	$(PYTEST) -m slow
 
 test-install: .venv/ready-dev
 	$(BIN)/pytest tests/installed.py

@@ -130,7 +130,7 @@ def seeded_keys(request, monkeypatch):
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"browser", "reference_data"} & set(item.fixturenames):
-            item.add_marker("external")
+            item.add_marker("slow")
 
 
 def skip(reason):

@@ -209,6 +209,7 @@ def test_the_seven_person_block_has_one_solution():
     assert result.variability["unique"].item()
 
 
+@pytest.mark.slow
 def test_without_row_4a_it_has_two_that_share_no_record():
     cells = pl.read_csv(SEVEN / "table.csv", infer_schema=False).filter(pl.col("row") != "4A")
     result = tallyveil.audit(cells, study=SEVEN, time_limit=600)

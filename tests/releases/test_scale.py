@@ -87,6 +87,7 @@ def test_topdown_gives_the_same_counts_in_parts_as_whole(region, tmp_path):
     assert first.counts.equals(second.counts)
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_counts_as_one_thread(region, tmp_path, monkeypatch):
     ran_here, run = [], Task.run
     monkeypatch.setattr(Task, "run", lambda task, *given: ran_here.append(task.depths.start) or run(task, *given))
@@ -120,6 +121,7 @@ def test_intervals_are_made_for_a_release_in_parts(example):
     assert ((table["low"] <= table["count"]) & (table["count"] <= table["high"]) & (table["high"] > table["low"])).any()
 
 
+@pytest.mark.slow
 def test_a_killed_command_finishes_with_the_same_noise_and_one_charge(region, tmp_path, ledger_path):
     out, copy, name = tmp_path / "out", tmp_path / "copy", "people in a synthetic population of 40,000, seed 0"
     moments = [
@@ -147,6 +149,7 @@ def test_a_killed_command_finishes_with_the_same_noise_and_one_charge(region, tm
     assert {path.name for path in (out / "private").iterdir()} <= {"lock", "run.json"}
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_a_killed_command(region, tmp_path):
     command = [BIN / "tallyveil", "release", region[0], "-o", tmp_path / "out", "--workers=2"]
     with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -204,6 +207,7 @@ def dask(tmp_path):
         yield address, processes[1:]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_counts_of_a_local_run(region, tmp_path, dask, example, monkeypatch):
     address, (first, _) = dask
     with ThreadPoolExecutor(1) as pool:

@@ -30,6 +30,7 @@ def question(number):
     return {"statistic": "sum", "formula": "tax", "parameters": {"credit": number}, "epsilon": 0.025}
 
 
+@pytest.mark.slow
 def test_fifty_clients_and_a_killed_server_never_overspend_or_answer_for_free(taxes, ledger_path):
     tokens = [tallyveil.ledger("grant", taxes, analyst=f"desk {n}", epsilon=1)["token"] for n in range(5)]
     seen, answers, lost = [], itertools.count(1), threading.Event()
