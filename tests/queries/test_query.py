@@ -21,7 +21,7 @@ from tallyveil.privacy.database import FORMATS
 from tallyveil.privacy.ledger import Charge
 from tallyveil.privacy.mechanism import with_noise
 from tallyveil.privacy.noise import Noise
-from tallyveil.queries.formula import Parser
+from tallyveil.queries.expression import Parser
 from tallyveil.queries.microaggregation import alike_groups
 from tallyveil.queries.query_plan import question_of
 from tallyveil.queries.session import true_answers

@@ -13,8 +13,8 @@ from tallyveil.census.nmf import write_nmf
 from tallyveil.census.ppmf import layout_for, write_microdata
 from tallyveil.errors import InputError, require_new, writing
 from tallyveil.files.publishing import new_folder, replacing
-from tallyveil.releases.measurement_files import read_measurements
 from tallyveil.releases.release import Release
+from tallyveil.releases.replay import read_measurements
 from tallyveil.releases.stored import open_release, released_entries
 from tallyveil.study.public import PublicStudy, load_study
 from tallyveil.study.validation import require_among

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from tallyveil.arrays import Histograms, Ints
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.margins import Between, nearest_integers
+from tallyveil.estimate.constraints.programme import Between, nearest_integers
 from tallyveil.files.sheet import Sheet
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import describe_bound, describe_where

@@ -15,7 +15,8 @@ from tallyveil.files.reader import TableSource, read_table
 from tallyveil.files.sheet import Sheet
 from tallyveil.files.total_rows import PLAIN, named_totals
 from tallyveil.study.document import Document
-from tallyveil.study.drafting.codebook import CodebookEntry, as_value, draft_attribute, read_codebook
+from tallyveil.study.drafting.attributes import draft_attribute
+from tallyveil.study.drafting.codebook import CodebookEntry, as_value, read_codebook
 from tallyveil.study.drafting.guesses import guess_levels, guess_size
 from tallyveil.study.drafting.template import draft_from_template
 from tallyveil.study.public import load_document

@@ -16,7 +16,7 @@ from tallyveil.privacy.accounting import PrivacyLoss
 from tallyveil.privacy.allocation import Allocation
 from tallyveil.records.loading import Records, read_records
 from tallyveil.releases.link import Link, read_link
-from tallyveil.releases.measurement_files import StoredMeasurements, read_measurements
+from tallyveil.releases.replay import StoredMeasurements, read_measurements
 from tallyveil.study.invariants import InvariantCounts, invariant_counts
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.validation import require_confirmed

@@ -9,7 +9,7 @@ import numpy as np
 
 from tallyveil.arrays import Histograms, membership
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.levels import packed
+from tallyveil.estimate.constraints.packing import packed
 from tallyveil.files.codes import CodeIndex
 from tallyveil.files.layout import AREAS
 from tallyveil.files.reader import read_table

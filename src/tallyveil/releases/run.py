@@ -33,8 +33,9 @@ from tallyveil.releases import outputs
 from tallyveil.releases.checkpoints import Checkpoints
 from tallyveil.releases.folder import CHECKPOINTS, LOG, Folder
 from tallyveil.releases.inputs import Inputs, read_inputs, require_small_families
-from tallyveil.releases.measurement_files import StoredMeasurements, blocks_of, count_measurements, write_measurements
+from tallyveil.releases.measurement_files import blocks_of, count_measurements, write_measurements
 from tallyveil.releases.release import Release
+from tallyveil.releases.replay import StoredMeasurements
 from tallyveil.releases.spending import digests_of, spend
 from tallyveil.releases.statement import Statement, make_statement
 from tallyveil.releases.workers import Workers, cluster_workers, local_workers, run_tasks, versions

@@ -17,7 +17,7 @@ from tallyveil.privacy.ledger import Account
 from tallyveil.privacy.sampler import SAMPLER_VERSION
 from tallyveil.releases.inputs import Inputs
 from tallyveil.releases.link import Link
-from tallyveil.releases.measurement_files import StoredMeasurements
+from tallyveil.releases.replay import StoredMeasurements
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.rules import describe_bound, describe_where
 from tallyveil.version import __version__

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, eye_array, kron
 
 from tallyveil.arrays import Bools, Floats, Histograms, Ints, histograms
 from tallyveil.errors import InputError
-from tallyveil.estimate.constraints.margins import Between, Near, nearest_integers
+from tallyveil.estimate.constraints.programme import Between, Near, nearest_integers
 from tallyveil.study.public import PublicStudy
 from tallyveil.study.schema import Variable
 from tallyveil.study.tree import Tree

@@ -56,10 +56,12 @@ class Comparison:
     report: Path
     figures: pl.DataFrame
     notes: list[str]
+    notice: str  # empty if nothing came from the records
 
     def _repr_html_(self) -> str:
         shown = self.figures.select("method", "epsilon", "error", pl.col("^(everyone|unlike)_confirmed_rate$"))
-        return summary_html("Protections compared", {"Report": self.report, "Notes": " ".join(self.notes)}, shown)
+        facts = {"Notice": self.notice, "Report": self.report, "Notes": " ".join(self.notes)}
+        return summary_html("Protections compared", facts, shown)
 
 
 def compare(
@@ -144,7 +146,7 @@ def compare(
         notes += [*trial.notes, *simulation_notes(loaded, [TOPDOWN.name] if epsilons else [], epsilons, split="")]
         (folder / REPORT).write_text(comparison_page(request.published, figures, trial.notice, notes), encoding="utf-8")
         write_table(figures.with_columns(notice=pl.lit(trial.notice)), folder / FIGURES, confidential=True)
-    return Comparison(folder / REPORT, figures, notes)
+    return Comparison(folder / REPORT, figures, notes, trial.notice)
 
 
 def _row(method: str, family: str, epsilon: float | None) -> Row:

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import polars as pl
 
 from tallyveil.disclosure.attacks.attack import RECONSTRUCTION, SECONDS, VARIABILITY
-from tallyveil.disclosure.attacks.audit_page import (
+from tallyveil.disclosure.attacks.audit_page import audit_page
+from tallyveil.disclosure.attacks.contradictions import contradictions
+from tallyveil.disclosure.attacks.findings import (
     NOTICE,
     SOURCE,
     AuditFigures,
     AuditFindings,
     HowRead,
     SetFindings,
-    audit_page,
     worst_first,
 )
-from tallyveil.disclosure.attacks.contradictions import contradictions
 from tallyveil.disclosure.attacks.proofs import COLUMNS, all_solutions, cell_ranges, certain_records, narrowed
 from tallyveil.disclosure.attacks.reconstruct import reconstruct
 from tallyveil.disclosure.attacks.variability import solution_variability

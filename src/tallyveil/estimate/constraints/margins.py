@@ -7,20 +7,18 @@ a solution, so the sweep cannot get stuck.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import block_array, eye_array, kron, vstack
-lazy from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import eye_array, kron, vstack
 
 from tallyveil.arrays import Floats, Histograms, Ints, members_of
 from tallyveil.errors import InputError
 from tallyveil.estimate.constraints.levels import LevelRules, rounding_chain
+from tallyveil.estimate.constraints.programme import Between, Near, nearest_integers, ones, stacked_limits
 from tallyveil.estimate.family import Family, Limits
 from tallyveil.study.schema import Variable, crossed
 from tallyveil.study.tree import Tree
 
-RELATIVE_GAP = 0.01
 MAX_UNKNOWNS = 500_000
 TRIAL_SECONDS = 60
 WEIGHT_OF_TOTALS = 4.0  # a person moved between children changes two classes at most, so totals come first
@@ -47,14 +45,14 @@ class Margins:
         under, each_class = self._under(children, self._depth), eye_array(classes, dtype=np.int64, format="csr")
         if len(parent):
             shared = np.asarray(in_class @ parent, float)
-            blocks.append(Between(kron(_ones(under.shape[1]), each_class, "csr"), shared, shared))
+            blocks.append(Between(kron(ones(under.shape[1]), each_class, "csr"), shared, shared))
         margins, estimate = kron(under, each_class, "csr"), np.asarray(in_class @ x).T
         near = Near(
-            vstack([margins, kron(under, _ones(classes), "csr")], format="csr"),
+            vstack([margins, kron(under, ones(classes), "csr")], format="csr"),
             np.concatenate([estimate.ravel(), estimate.sum(axis=1)]),
             np.repeat([1.0, WEIGHT_OF_TOTALS], [estimate.size, len(children)]),
         )
-        solution = nearest_integers(_stacked(blocks), near)
+        solution = nearest_integers(stacked_limits(blocks), near)
         if solution is None:
             raise AssertionError("No margin keeps this subtree's rules.")
         margin = np.asarray(margins @ solution).reshape(len(children), classes).T
@@ -67,7 +65,7 @@ class Margins:
         unknowns = len(examples) * len(self._tree.nodes(self._bottom))
         if unknowns > MAX_UNKNOWNS:
             raise too_hard(f"has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}")
-        limits = _stacked(self._limits(self._tree.nodes(self._depth), examples))
+        limits = stacked_limits(self._limits(self._tree.nodes(self._depth), examples))
         return nearest_integers(limits, seconds=TRIAL_SECONDS) is not None
 
     def _limits(self, children: range, examples: Ints) -> list[Between]:
@@ -99,58 +97,3 @@ def too_hard(problem: str = f"was not solved in {TRIAL_SECONDS} seconds") -> Inp
         f"keeping these rules together takes an integer programme that {problem}. Make the bounds' cells "
         "disjoint, make some bounds soft, hold tables exact at a coarser level, or split the region."
     )
-
-
-class Between(NamedTuple):
-    sums: Histograms  # a row for each sum, with a 1 for each unknown in it
-    lower: Floats
-    upper: Floats
-
-
-class Near(NamedTuple):
-    sums: Histograms
-    targets: Floats
-    weights: Floats
-
-
-def nearest_integers(between: Between, near: Near | None = None, seconds: float = np.inf) -> Ints | None:
-    """Return non-negative integers within the limits, or None if there are none or time runs out.
-
-    They minimise the weighted L1 distance of `near`'s sums from its targets. Each such sum is written as
-    floor(target) + step + above - below, with 0 <= step <= 1, so that every vertex is an integer.
-    """
-    near = near or Near(between.sums[:0], np.zeros(0), np.zeros(0))
-    free = np.flatnonzero(between.sums.T @ (between.upper == 0).astype(np.int64) == 0)
-    binding = np.flatnonzero((between.lower > 0) | ((between.upper > 0) & (between.upper < np.inf)))
-    result = np.zeros(between.sums.shape[1], np.int64)
-    if not len(free):
-        return None if (between.lower > 0).any() else result
-    floor, one = np.floor(near.targets), eye_array(len(near.targets))
-    step_cost = near.weights * (1 - 2 * (near.targets - floor))
-    cost = np.concatenate([np.zeros(len(free)), step_cost, near.weights, near.weights])
-    highest = np.full(len(cost), np.inf)
-    highest[len(free) : len(free) + len(floor)] = 1
-    matrix = block_array(
-        [[between.sums[binding][:, free], None, None, None], [near.sums[:, free], -one, -one, one]], format="csr"
-    )
-    lower, upper = (np.concatenate([side[binding], floor]) for side in (between.lower, between.upper))
-    solution = milp(
-        cost,
-        constraints=LinearConstraint(matrix.astype(float), lower, upper),
-        integrality=np.where(np.arange(len(cost)) < len(free), 1, 0),
-        bounds=Bounds(0, highest),
-        options={"mip_rel_gap": RELATIVE_GAP, "time_limit": seconds},
-    )
-    if solution.x is None:
-        return None
-    result[free] = np.rint(solution.x[: len(free)])
-    return result
-
-
-def _stacked(blocks: Sequence[Between]) -> Between:
-    sums, lower, upper = zip(*blocks, strict=True)
-    return Between(vstack(sums, format="csr"), np.concatenate(lower), np.concatenate(upper))
-
-
-def _ones(items: int) -> Histograms:
-    return members_of(np.zeros(items, np.int64), 1)
