@@ -43,6 +43,11 @@ def members_of(area_of: Ints, areas: int) -> Histograms:
     return histograms(area_of[leaves], leaves, np.ones_like(leaves), (areas, len(area_of)))
 
 
+def first_members(members: Histograms) -> Ints:
+    """Return one member of each row of a matrix from `members_of`, such as a leaf that stands for each area."""
+    return np.asarray(members.indices[members.indptr[:-1]], np.int64)
+
+
 def membership(group_of: Ints, groups: int) -> Histograms:
     """Return a matrix of [item, group] with a 1 for each item in its group."""
     items = len(group_of)

@@ -1,7 +1,7 @@
 """What a data set has spent and published, what was approved for it, and who may query it."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -75,7 +75,7 @@ class Ledger:
     def grant(self, study: StudySource, analyst: str, budget: Budget) -> AccountReport:
         """Set an `analyst`'s total `budget` for queries. The result has their `token`, if they had none."""
         dossier = _Dossier(self, study)
-        allowances, loss = dossier.allowances(), dossier.loss(budget)
+        allowances, loss = dossier.allowances, dossier.loss(budget)
         if loss.unit != allowances.cap.unit:
             raise InputError(f"The cap is {allowances.cap}. Give the allowance as {allowances.cap.unit} too.")
         return dossier.report(allowances.grant(_named(analyst), loss))
@@ -83,7 +83,7 @@ class Ledger:
     def revoke(self, study: StudySource, analyst: str) -> AccountReport:
         """End an `analyst`'s token. What they have spent stays spent."""
         dossier = _Dossier(self, study)
-        dossier.allowances().revoke(_named(analyst))
+        dossier.allowances.revoke(_named(analyst))
         return dossier.report()
 
     def withdraw(self, study: StudySource, tables: str | PathLike[str]) -> AccountReport:
@@ -168,10 +168,10 @@ class _Dossier:
 
     def loss(self, budget: Budget | None) -> PrivacyLoss:
         settings = self.study.settings
-        return (budget.loss(settings.privacy) if budget else PrivacyLoss.declared(settings.privacy)).for_unit_of(
-            settings
-        )
+        loss = budget.loss(settings.privacy) if budget else PrivacyLoss.declared(settings.privacy)
+        return loss.for_unit_of(settings)
 
+    @cached_property
     def allowances(self) -> Allowances:
         return Allowances(self.accountant, self.dataset, Menu(self.study).cap)
 
@@ -186,7 +186,7 @@ class _Dossier:
             "total": account.total.guarantee() if account.total else None,
             "totals": [total.guarantee_with_unit() for total in account.totals],
             "approvals": [each.as_cited() | {"note": each.note} for each in account.approvals],
-            "analysts": self.allowances().standings() if self.study.settings.queries and path.exists() else [],
+            "analysts": self.allowances.standings() if self.study.settings.queries and path.exists() else [],
             "protections": [
                 {"time": run.time, "method": run.terms.method, "folder": run.folder} for run in self.history.runs()
             ],

@@ -56,6 +56,11 @@ def test_a_table_that_makes_no_sense_is_refused(options, said):
         tv.tabulate(tv.Study.example().simulate(), "sex", **options)
 
 
+def test_a_workbook_refuses_a_faulty_per_as_a_table_does():
+    with pytest.raises(tv.InputError, match="above 0"):
+        tv.tabulate(tv.Study.example().simulate(), all=True, out="all.xlsx", per=0)
+
+
 def test_a_damaged_release_names_its_fault():
     release = tv.Study.example().release("out")
     for path in (release.folder / "residuals").iterdir():

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Histograms, Ints, membership, row_sums
+from tallyveil.arrays import Histograms, Ints, first_members, membership, row_sums
 from tallyveil.errors import InputError
 from tallyveil.study.fields import Where
 from tallyveil.study.public import PublicStudy
@@ -81,6 +81,6 @@ def kinds_of(study: PublicStudy, truth: Histograms) -> list[Kind]:
         if members.shape[0] > 1 or name == areas.levels[-1]:
             names = study.area_names(name)
             if column := study.settings.roles.names.get(name):
-                names = study.areas[column].gather(members.indices[members.indptr[:-1]]).fill_null(names)
+                names = study.areas[column].gather(first_members(members)).fill_null(names)
             kinds.append(Kind(name, members, names, np.asarray(members @ totals)))
     return sorted(kinds, key=lambda kind: len(kind.totals))

@@ -261,9 +261,8 @@ def compose(budgets: Sequence[PrivacyLoss], times: Sequence[int] | None = None) 
 
 def totals_by_unit(budgets: Sequence[PrivacyLoss]) -> list[PrivacyLoss]:
     """One total for each unit of privacy, since budgets for different units are never added."""
-    if (
-        budgets and _have_one_unit(budgets) and not budgets[0].max_rows
-    ):  # rows compose, whether or not a unit is recorded
+    # Budgets for single rows compose, whether or not their unit was recorded.
+    if budgets and _have_one_unit(budgets) and not budgets[0].max_rows:
         return [compose(budgets)]
     groups = defaultdict(list)
     for budget in budgets:

@@ -1,6 +1,5 @@
 """A finished release, from which tables are made at no cost in privacy."""
 
-from collections.abc import Callable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import cast
 
 import polars as pl
 
-from tallyveil.arrays import Histograms
+from tallyveil.arrays import Histograms, members_of
 from tallyveil.errors import InputError
 from tallyveil.files.layout import COUNTS, LAYOUT, NOTES, PAGE, PRIVATE, RESIDUALS, TABLES
 from tallyveil.files.reader import TableSource
@@ -19,14 +18,15 @@ from tallyveil.report.wording import guarantee_in_words
 from tallyveil.study.public import PublicStudy, load_study
 lazy from tallyveil.planning.split import allocate
 lazy from tallyveil.releases.statement import Statement
+lazy from tallyveil.study.measurements import Measurements
 lazy from tallyveil.uncertainty.inference import Inference
-lazy from tallyveil.uncertainty.residuals import KeptResiduals, Residuals, VariancesOnly
+lazy from tallyveil.uncertainty.residuals import KeptResiduals, Residuals, VariancesOnly, keep_residuals
 
 
 class Release:
     """Protected counts and their statement, in a folder or in memory.
 
-    `Release.open`, `Study.release` and `Study.simulate` make one. It holds only what was released.
+    `Release.open`, `Study.release` and `Study.simulate` make one.
 
     Attributes:
         statement: The guarantee and how the release was made, as in `statement.json`.
@@ -61,14 +61,6 @@ class Release:
             return Release(file.parent, cast("Statement", about))
         folder, statement = open_release(Path(path))
         return Release(folder, cast("Statement", statement))
-
-    @staticmethod
-    def in_memory(
-        study: PublicStudy, statement: Statement, counts: Histograms, residuals: Callable[[], Residuals]
-    ) -> Release:
-        release = Release(None, statement)
-        release.study, release.histograms, release._residuals = study, counts, residuals
-        return release
 
     def table(
         self,
@@ -148,10 +140,6 @@ class Release:
         return file.read_text(encoding="utf-8").splitlines() if file and file.exists() else []
 
     @property
-    def is_in_memory(self) -> bool:
-        return self._folder is None
-
-    @property
     def is_protected_tables(self) -> bool:
         return "method" in self.statement
 
@@ -165,25 +153,23 @@ class Release:
 
     @cached_property
     def histograms(self) -> Histograms:
-        return released_counts(self.folder, self.study)
+        return self.histograms_for(self.study)
 
     @cached_property
     def inference(self) -> Inference:
         return Inference(self.study, self.histograms, self._residuals, self.statement["format"] > 1)
 
+    def histograms_for(self, study: PublicStudy) -> Histograms:
+        """The released counts for the leaves of any study of these areas. Those of other areas are not loaded."""
+        return released_counts(self.folder, self.study.schema, study)
+
     def scan(self) -> pl.LazyFrame:
-        if self._folder is None:
-            return self.study.as_frame(self.histograms).lazy()
-        return pl.scan_parquet(self._folder / (TABLES if self.is_protected_tables else COUNTS), glob=False)
+        return pl.scan_parquet(self.folder / (TABLES if self.is_protected_tables else COUNTS), glob=False)
 
     def is_same(self, other: Release) -> bool:
         return other is self or bool(self._folder and other._folder and self._folder.samefile(other._folder))
 
-    @cached_property
-    def _residuals(self) -> Callable[[], Residuals]:
-        return self._read_residuals
-
-    def _read_residuals(self) -> Residuals:
+    def _residuals(self) -> Residuals:
         if not self.has_intervals:
             raise InputError("There are no intervals or chances for a release that was imported.")
         if self.statement["format"] == 1:
@@ -215,3 +201,24 @@ class Release:
             "Folder": self._folder,
         }
         return summary_html(f"Release: {settings.title or 'untitled'}", facts)
+
+
+class InMemoryRelease(Release):
+    """A simulation that has no files. It keeps its measurements, and with them the true counts, for its intervals."""
+
+    def __init__(self, study: PublicStudy, statement: Statement, counts: Histograms, noisy: Measurements) -> None:
+        super().__init__(None, statement)
+        self.study, self.histograms, self._noisy = study, counts, noisy
+
+    def histograms_for(self, study: PublicStudy) -> Histograms:
+        return (members_of(self.study.leaves_in(study), study.tree.leaves) @ self.histograms).sorted_indices()
+
+    def scan(self) -> pl.LazyFrame:
+        return self._rows.lazy()
+
+    @cached_property
+    def _rows(self) -> pl.DataFrame:
+        return self.study.as_frame(self.histograms)
+
+    def _residuals(self) -> Residuals:
+        return keep_residuals(self.study, self._noisy, self.histograms, None)

@@ -4,7 +4,6 @@ import json
 import time
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypedDict
@@ -34,7 +33,7 @@ from tallyveil.releases.checkpoints import Checkpoints
 from tallyveil.releases.folder import CHECKPOINTS, LOG, Folder
 from tallyveil.releases.inputs import Inputs, read_inputs, require_small_families
 from tallyveil.releases.measurement_files import blocks_of, count_measurements, write_measurements
-from tallyveil.releases.release import Release
+from tallyveil.releases.release import InMemoryRelease, Release
 from tallyveil.releases.replay import StoredMeasurements
 from tallyveil.releases.spending import digests_of, spend
 from tallyveil.releases.statement import Statement, make_statement
@@ -157,7 +156,7 @@ def simulate_release(
         counts = estimate(top_task(study, noisy, inputs.invariants, method), cores(), advance)
     verify(inputs, counts)
     statement = make_statement(inputs, counts, method, seed, None, simulation=True)
-    return Release.in_memory(study, statement, counts, partial(keep_residuals, study, noisy, counts, None))
+    return InMemoryRelease(study, statement, counts, noisy)
 
 
 @dataclass(repr=False)

@@ -58,9 +58,9 @@ def released_entries(folder: Path, schema: Schema, study: PublicStudy) -> Iterat
         yield leaves[inside], cells[inside], sheet.whole_numbers("count")[inside]
 
 
-def released_counts(folder: Path, study: PublicStudy) -> Histograms:
+def released_counts(folder: Path, schema: Schema, study: PublicStudy) -> Histograms:
     edges = np.array([0, study.tree.leaves])
-    return gathered(released_entries(folder, study.schema, study), edges, study.schema.size, None)
+    return gathered(released_entries(folder, schema, study), edges, schema.size, None)
 
 
 def tables_file(source: TableSource) -> Path | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Floats, Histograms, Ints, members_of
+from tallyveil.arrays import Floats, Histograms, Ints, first_members, members_of
 from tallyveil.errors import InputError
 from tallyveil.files.codes import CodeIndex
 from tallyveil.files.reader import TableSource
@@ -66,7 +66,7 @@ class PublicStudy:
         if kind == IMPLIED_ROOT:
             return pl.Series([kind])
         members, levels = self.members(kind), self.settings.areas.levels
-        first = self.areas[members.indices[members.indptr[:-1]]]
+        first = self.areas[first_members(members)]
         path = levels[: levels.index(kind) + 1] if first[kind].is_duplicated().any() else [kind]
         return first.select(pl.concat_str(path, separator=" / ")).to_series()
 

@@ -27,7 +27,7 @@ from tallyveil.files.writer import write_table, write_text
 from tallyveil.planning.planner import planned_for
 from tallyveil.progress import progress_bar
 from tallyveil.records.loading import read_records
-from tallyveil.releases.release import Release
+from tallyveil.releases.release import InMemoryRelease
 from tallyveil.report.notebook import summary_html
 from tallyveil.study.public import PublicStudy, StudySource, load_study, records_of
 from tallyveil.study.validation import require_among
@@ -184,7 +184,7 @@ def _plans(study: PublicStudy, methods: Mapping[str, Estimator | str]) -> dict[s
 def _private_folder(out: str | PathLike[str] | None, first: object) -> Path:
     """The report's folder: by default that of the first release, and never inside one that will be published."""
     if out is None:
-        has_files = isinstance(first, str | PathLike) and not (isinstance(first, Release) and first.is_in_memory)
+        has_files = isinstance(first, str | PathLike) and not isinstance(first, InMemoryRelease)
         path = Path(cast(str, first)).resolve() if has_files else None
         path = path.parent if path and path.name in (PUBLIC, SIMULATION) else path
         if not path or not any(is_for_publication(path / name) for name in (PUBLIC, SIMULATION)):

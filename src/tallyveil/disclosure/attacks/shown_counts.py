@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array
 
-from tallyveil.arrays import Histograms, Ints, members_of
+from tallyveil.arrays import Histograms, Ints, first_members
 from tallyveil.assess.counts import Counts, Kind
 from tallyveil.disclosure.attacks.reconstruct import reconstruct
 from tallyveil.disclosure.tables.classes import classes_of
@@ -70,13 +71,13 @@ def _from_release(study: PublicStudy, source: str | PathLike[str], name: str | N
     if not (listed.any() if statement.get("imported") else listed.all()):  # Imported microdata lists no empty areas.
         missing = study.codes[int(listed.argmin())]
         raise InputError(f'{where} has no {finest} "{missing}". Is it a release of this study?')
-    counts = members_of(own.leaves_in(study), study.tree.leaves) @ release.histograms
+    counts = release.histograms_for(study)
     design = "" if name else own.settings.model_dump_json(include={"privacy", "measure", "regroup", "exact", "link"})
     name = name or statement["estimator"] or statement["title"] or "release"
     notes = [f"{name}: {guarantee_in_words(statement)}."] if "definition" in statement else []
-    if outside := release.histograms.sum() - counts.sum():
+    if outside := release.scan().select(pl.sum("count")).collect().item() - counts.sum():
         notes.append(f"{name} has {outside:,} records in areas that the study does not list. They are left out.")
-    return Compared(name, Counts(own.schema, counts.sorted_indices()), notes, design)
+    return Compared(name, Counts(own.schema, counts), notes, design)
 
 
 def _from_tables(study: PublicStudy, source: TableSource, name: str | None, file_name: str) -> Compared:
@@ -129,7 +130,7 @@ class ShownCounts(Counts):
             return super().by_area(kind, table)
         fitted = self.leaves[layout.leaves_in(self.study)]
         counts = shown_or_fitted(self.published, fitted, kind.name, whole_tables(layout.schema, [table]))
-        first_leaves = self.study.leaves_in(layout)[kind.members.indices[kind.members.indptr[:-1]]]
+        first_leaves = self.study.leaves_in(layout)[first_members(kind.members)]
         return csr_array(counts).astype(np.int64)[layout.area_of(kind.name)[first_leaves]]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Bools, Histograms, Ints
+from tallyveil.arrays import Bools, Histograms, Ints, first_members
 from tallyveil.disclosure.tables.published import ALL, HIDDEN, Published, Questions, distinct, publish
 from tallyveil.errors import InputError
 from tallyveil.study.public import PublicStudy
@@ -114,7 +114,7 @@ def _with_kind(study: PublicStudy, name: str, area_of: Ints, earlier: PublicStud
         codes = earlier.area_names(name).gather(pl.Series(area_of).replace(-1, None)).alias(kind)
         study = with_overlays(study, [codes])
     members = study.members(kind)
-    return study, kind, area_of[members.indices[members.indptr[:-1]]]
+    return study, kind, area_of[first_members(members)]
 
 
 def with_overlays(study: PublicStudy, columns: list[pl.Series]) -> PublicStudy:

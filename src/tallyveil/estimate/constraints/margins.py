@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import eye_array, kron, vstack
 
-from tallyveil.arrays import Floats, Histograms, Ints, members_of
+from tallyveil.arrays import Floats, Histograms, Ints, first_members, members_of
 from tallyveil.errors import InputError
 from tallyveil.estimate.constraints.levels import LevelRules, rounding_chain
 from tallyveil.estimate.constraints.programme import Between, Near, nearest_integers, ones, stacked_limits
@@ -41,7 +41,7 @@ class Margins:
         rows = self._chain.rows(cells)
         in_class = members_of(rows.of_cell[:, 1] - 1, rows.starts[2] - 1)
         classes = in_class.shape[0]
-        blocks = self._limits(children, cells[in_class.indices[in_class.indptr[:-1]]])
+        blocks = self._limits(children, cells[first_members(in_class)])
         under, each_class = self._under(children, self._depth), eye_array(classes, dtype=np.int64, format="csr")
         if len(parent):
             shared = np.asarray(in_class @ parent, float)

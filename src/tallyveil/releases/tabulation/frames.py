@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from tallyveil.arrays import Ints
+from tallyveil.arrays import Ints, first_members
 from tallyveil.errors import InputError
 from tallyveil.files.reader import TableSource
 from tallyveil.releases.tabulation.chosen_areas import Chosen, Unassigned, chosen_areas, left_out
@@ -119,7 +119,7 @@ def _as_published(release: Release, table: Table, chosen: Chosen, request: Table
         offered = ", ".join(f"{each.name} by {level}" for each, level in published)
         raise InputError(f"{table.name} was not published by {request.area or 'the whole region'}. There is {offered}.")
     members = study.members(kind)
-    number = chosen.of_leaf[members.indices[members.indptr[:-1]]]
+    number = chosen.of_leaf[first_members(members)]
     row = pl.col("area").replace_strict(study.area_names(kind), number, return_dtype=pl.Int64)
     for variable in table.variables:
         position = {str(label): at for at, label in enumerate(variable.labels)}
@@ -147,7 +147,7 @@ def _labelled(
     for kind in chosen.listed.columns if chosen else ():
         if chosen and (column := settings.roles.names.get(kind)) and column not in result:
             members = chosen.members
-            names = study.areas[column].gather(members.indices[members.indptr[:-1]]).gather(number)
+            names = study.areas[column].gather(first_members(members)).gather(number)
             result = result.insert_column(result.columns.index(kind) + 1, names)
     return result
 

@@ -64,11 +64,11 @@ def tabulate(
         if path.resolve().name in (COUNTS, AREAS, MICRODATA, TABLES) and is_for_publication(path.resolve().parent):
             raise InputError(f"{out} is part of the release. Choose another name.")
         refuse_replacing(path, areas, numerator)
-    shape: dict[str, Any] = {"interval": interval, "unbiased": unbiased, "zeros": zeros, "wide": wide}
+    shape: dict[str, Any] = {"interval": interval, "unbiased": unbiased, "per": per, "zeros": zeros, "wide": wide}
     if all and path:
         return write_published(opened, path, TableRequest(labels=True, **shape), progress)
     result = opened.table(
-        table, area, areas=areas, denominator=denominator, numerator=numerator, per=per, labels=labels, **shape
+        table, area, areas=areas, denominator=denominator, numerator=numerator, labels=labels, **shape
     )
     if path:
         write_table(result, path, confidential="notice" in result)
